@@ -1,0 +1,1 @@
+"""Find nuclei in pathology images, on a CPU."""

@@ -1,0 +1,119 @@
+"""Between pixels and polygons.
+
+Pixel (0, 0) covers [0, 1) x [0, 1), and it belongs to a polygon when its centre lies inside.
+"""
+
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Geometries = NDArray[np.object_]
+Point = tuple[float, float]
+
+
+class Box(NamedTuple):
+    """Whole pixels: the left and top edges are inside, the right and bottom ones are not."""
+
+    left: int
+    top: int
+    right: int
+    bottom: int
+
+    @property
+    def width(self) -> int:
+        return self.right - self.left
+
+    @property
+    def height(self) -> int:
+        return self.bottom - self.top
+
+    def grown(self, margin: int) -> "Box":
+        return Box(self.left - margin, self.top - margin, self.right + margin, self.bottom + margin)
+
+    def within(self, other: "Box") -> "Box":
+        return Box(
+            max(self.left, other.left),
+            max(self.top, other.top),
+            min(self.right, other.right),
+            min(self.bottom, other.bottom),
+        )
+
+    def slices(self, origin: tuple[int, int] = (0, 0)) -> tuple[slice, slice]:
+        """Rows and columns of this box in an array whose first pixel is at `origin` (x, y)."""
+        x, y = origin
+        return slice(self.top - y, self.bottom - y), slice(self.left - x, self.right - x)
+
+
+def ranges(starts: Array, stops: Array) -> tuple[Array, Array]:
+    """Every integer of each [start, stop), and the index of the range that it came from."""
+    lengths = np.maximum(stops - starts, 0)
+    source = np.repeat(np.arange(len(starts)), lengths)
+    return np.arange(len(source)) + (starts - np.cumsum(lengths) + lengths)[source], source
+
+
+def covered_pixels(polygons: Geometries, width: int, height: int) -> tuple[Array, Array]:
+    """Each covered pixel's polygon, and its flat index in the image. Overlaps are kept."""
+    parts, polygon_of_part = shapely.get_parts(polygons, return_index=True)
+    rings, part_of_ring = shapely.get_rings(parts, return_index=True)
+    vertices, ring_of_vertex = shapely.get_coordinates(rings, return_index=True)
+    is_edge = ring_of_vertex[:-1] == ring_of_vertex[1:]
+    (x0, y0), (x1, y1) = vertices[:-1][is_edge].T, vertices[1:][is_edge].T
+    polygon_of_edge = polygon_of_part[part_of_ring[ring_of_vertex[:-1][is_edge]]]
+
+    def next_centre(position: Array, limit: int) -> Array:
+        return np.asarray(np.ceil(position - 0.5).clip(0, limit), np.int64)
+
+    row, edge = ranges(
+        next_centre(np.minimum(y0, y1), height), next_centre(np.maximum(y0, y1), height)
+    )
+    x = x0[edge] + (row + 0.5 - y0[edge]) * (x1 - x0)[edge] / (y1 - y0)[edge]
+    crossing = row * width + next_centre(x, width)
+    # Along a row, a polygon's crossings alternate between entering and leaving it.
+    order = np.lexsort((crossing, polygon_of_edge[edge]))
+    pixel, run = ranges(crossing[order[::2]], crossing[order[1::2]])
+    return polygon_of_edge[edge[order[::2]]][run], pixel
+
+
+def label_image(polygons: Geometries, width: int, height: int) -> Array:
+    """Each pixel's polygon, counted from 1; where polygons overlap, the last one."""
+    polygon, pixel = covered_pixels(polygons, width, height)
+    labels = np.zeros(height * width, np.int32)
+    labels[pixel] = polygon + 1
+    return labels.reshape(height, width)
+
+
+def mask_outline(mask: Array, origin: Point = (0, 0)) -> shapely.Geometry:
+    """The polygon that covers exactly the mask's pixels, holes and islands included."""
+    # Contours run through pixel centres; at double size, these round to the pixels' corners.
+    doubled = mask.astype(np.uint8).repeat(2, axis=0).repeat(2, axis=1)
+    contours, hierarchy = cv2.findContours(doubled, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
+    rings = [(contour[:, 0] + 1) // 2 + origin for contour in contours]
+    holes: dict[int, list[Array]] = {}
+    for index, ring in enumerate(rings):
+        parent = int(hierarchy[0, index, 3])
+        if parent < 0:
+            holes.setdefault(index, [])
+        else:
+            holes.setdefault(parent, []).append(ring)
+    parts = [shapely.Polygon(rings[shell], inner) for shell, inner in holes.items()]
+    outline = parts[0] if len(parts) == 1 else shapely.MultiPolygon(parts)
+    return repaired(np.array([outline]))[0]
+
+
+def repaired(polygons: Geometries) -> Geometries:
+    """Valid polygons or multipolygons, never collections; one without area comes back empty."""
+    invalid = ~shapely.is_valid(polygons)
+    result = polygons.copy()
+    result[invalid] = shapely.make_valid(
+        polygons[invalid], method="structure", keep_collapsed=False
+    )
+    return result
+
+
+def moved(geometries: Any, scale: float | Point = 1.0, offset: Point = (0.0, 0.0)) -> Any:
+    """One geometry or an array of them, scaled about the origin and then shifted."""
+    return shapely.transform(geometries, lambda points: points * scale + offset)

@@ -1,0 +1,1 @@
+"""A folder per method: its network, and the decoder of its outputs."""

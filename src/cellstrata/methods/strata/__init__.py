@@ -1,0 +1,1 @@
+"""Strata: one light encoder, one decoder, and heads for foreground, geometry and type."""

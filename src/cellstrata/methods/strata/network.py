@@ -1,0 +1,102 @@
+"""The strata network and its loss."""
+
+import timm
+from torch import Tensor, nn
+from torch.nn import functional
+
+from cellstrata.methods.strata.targets import UNKNOWN_TYPE
+
+ENCODER = "mobilenetv4_conv_small.e2400_r224_in1k"
+# (channels, 3x3 convolutions) at strides 8, 4 and 2. Multiples of 16 fill the CPU's vectors.
+DECODER_LEVELS = ((96, 2), (48, 3), (32, 1))
+MAP_COUNT = 4  # foreground logit, flow x, flow y, depth logit
+
+
+class DecoderLevel(nn.Module):
+    """Double the resolution, add the encoder's features, and refine the sum."""
+
+    def __init__(self, coarse: int, skip: int, channels: int, depth: int) -> None:
+        super().__init__()
+        self.coarse = nn.Conv2d(coarse, channels, 1, bias=False)
+        self.skip = nn.Identity() if skip == channels else nn.Conv2d(skip, channels, 1, bias=False)
+        self.refine = nn.ModuleList(
+            nn.Sequential(
+                nn.Conv2d(channels, channels, 3, padding=1, bias=False), nn.BatchNorm2d(channels)
+            )
+            for _ in range(depth)
+        )
+
+    def forward(self, coarse: Tensor, skip: Tensor) -> Tensor:
+        features: Tensor = functional.interpolate(self.coarse(coarse), scale_factor=2.0)
+        features = features + self.skip(skip)
+        for index, layer in enumerate(self.refine):
+            refined = layer(features)
+            features = functional.relu(refined + features if index else refined, inplace=True)
+        return features
+
+
+class Strata(nn.Module):
+    """8-bit RGB of shape (N, H, W, 3) in; maps at full size and type logits at a quarter out.
+
+    Nothing is pooled over the image, so an output depends on the pixels around it only.
+    """
+
+    def __init__(self, class_count: int, pretrained: bool) -> None:
+        super().__init__()
+        full = timm.create_model(ENCODER, pretrained=pretrained)
+        stem = nn.Sequential(full.get_submodule("conv_stem"), full.get_submodule("bn1"))
+        self.encoder = nn.ModuleList([stem, *list(full.get_submodule("blocks").children())[:3]])
+        coarse_widths = (96, *(channels for channels, _ in DECODER_LEVELS))
+        self.decoder = nn.ModuleList(
+            DecoderLevel(coarse, skip, *level)
+            for coarse, skip, level in zip(
+                coarse_widths, (64, 32, 32), DECODER_LEVELS, strict=False
+            )
+        )
+        self.type_head = nn.Conv2d(DECODER_LEVELS[1][0], class_count, 1)
+        self.map_head = nn.Conv2d(DECODER_LEVELS[2][0], MAP_COUNT * 4, 1)
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        features = (pixels.permute(0, 3, 1, 2).float() - 160) / 60
+        skips = []
+        for stage in self.encoder:
+            features = stage(features)
+            skips.append(features)
+        levels = []
+        for level, skip in zip(self.decoder, skips[-2::-1], strict=True):
+            features = level(features, skip)
+            levels.append(features)
+        return functional.pixel_shuffle(self.map_head(levels[2]), 2), self.type_head(levels[1])
+
+
+def losses(outputs: tuple[Tensor, Tensor], batch: dict[str, Tensor]) -> dict[str, Tensor]:
+    """The terms to add up. A crop counts only for the heads that its dataset teaches."""
+    maps, types = outputs[0].contiguous(), outputs[1]
+    truth = batch["maps"]
+    has_foreground, has_geometry, has_type = (
+        batch[f"teaches_{head}"].float()[:, None, None]
+        for head in ("foreground", "geometry", "type")
+    )
+    cross_entropy = functional.binary_cross_entropy_with_logits
+
+    found, wanted = maps[:, 0].sigmoid() * has_foreground, truth[:, 0] * has_foreground
+    dice = 1 - (2 * (found * wanted).sum() + 1) / (found.square().sum() + wanted.square().sum() + 1)
+
+    weight = (batch["weight"] + 0.05) * has_geometry
+    error = maps[:, 1:3] - truth[:, 1:3]
+    # The flow's differences are what tell two touching nuclei from one.
+    across = error.diff(dim=3).square().sum(1) * weight[:, :, 1:].minimum(weight[:, :, :-1])
+    down = error.diff(dim=2).square().sum(1) * weight[:, 1:].minimum(weight[:, :-1])
+
+    type_weight = (batch["types"] != UNKNOWN_TYPE) * has_type
+    # Points label far fewer pixels than outlines do; the root evens out their crops' say.
+    type_weight = type_weight / (type_weight.sum((1, 2), keepdim=True) + 10).sqrt()
+    type_error = functional.cross_entropy(
+        types, batch["types"], ignore_index=UNKNOWN_TYPE, reduction="none", label_smoothing=0.02
+    )
+    return {
+        "foreground": cross_entropy(maps[:, 0], truth[:, 0], has_foreground) + 0.5 * dice,
+        "flow": 3 * (error.square().sum(1) * weight).mean() + 4 * (across.mean() + down.mean()),
+        "depth": 2 * cross_entropy(maps[:, 3], truth[:, 3], has_geometry),
+        "type": 0.02 * (type_error * type_weight).sum() / len(types),
+    }

@@ -1,0 +1,63 @@
+"""Smooth, sub-pixel outlines of every labelled patch at once."""
+
+import numpy as np
+import shapely
+
+from cellstrata.geometry import Array, Geometries
+
+# East, south, west and north, as (x, y).
+HEADINGS = np.array([(1, 0), (0, 1), (-1, 0), (0, -1)])
+
+
+def smooth_outlines(labels: Array, first_pixels: Array, level: Array) -> Geometries:
+    """The outer ring of each patch, given the flat index of its first pixel.
+
+    A ring crosses between two pixels where `level` passes zero, and halfway between two
+    patches that touch. Holes are filled.
+    """
+    width = labels.shape[1] + 2
+    rows, columns = np.divmod(first_pixels, labels.shape[1])
+    strides = HEADINGS @ (1, width)
+    ring, inside, heading = _walk(
+        np.pad(labels, 1).ravel(), (rows + 1) * width + columns + 1, strides
+    )
+
+    outward = (heading - 1) % 4
+    levels = np.pad(level, 1, mode="edge").ravel()
+    near, far = levels[inside], levels[inside + strides[outward]]
+    share = np.divide(near, near - far, out=np.full_like(near, 0.5), where=far < 0)
+    centres = np.column_stack(np.divmod(inside, width)[::-1]) - 0.5
+    points = centres + HEADINGS[outward] * share[:, None]
+
+    lengths = np.bincount(ring, minlength=len(first_pixels))
+    start, length = (lengths.cumsum() - lengths)[ring], lengths[ring]
+    position = np.arange(len(ring)) - start
+    # Half of the vertices are enough once they are smoothed, except on the tiniest rings.
+    kept = np.flatnonzero((position % 2 == 0) | (length < 12))
+    start, length, position = start[kept], length[kept], position[kept]
+    # The negative taps undo the shrinking that plain averaging causes.
+    smoothed = sum(
+        weight * points[start + (position + shift) % length]
+        for shift, weight in enumerate(np.array([-1, 1, 6, 8, 6, 1, -1]) / 20, start=-3)
+    )
+    smoothed = np.clip(smoothed, 0, labels.shape[::-1])
+    return np.asarray(shapely.polygons(shapely.linearrings(smoothed, indices=ring[kept])))
+
+
+def _walk(labels: Array, starts: Array, strides: Array) -> tuple[Array, Array, Array]:
+    """Follow all rims clockwise in step. Gives ring, pixel and heading of each pixel edge."""
+    ring, pixel, heading = np.arange(len(starts)), starts, np.zeros_like(starts)
+    visited = [(ring, pixel, heading)]
+    while len(ring):
+        ahead = pixel + strides[heading]
+        ahead_left = ahead + strides[heading - 1]
+        goes_on = labels[ahead] == labels[pixel]
+        turns_left = goes_on & (labels[ahead_left] == labels[pixel])
+        pixel = np.where(turns_left, ahead_left, np.where(goes_on, ahead, pixel))
+        heading = (heading - turns_left + ~goes_on) % 4
+        still_open = (pixel != starts[ring]) | (heading != 0)
+        ring, pixel, heading = ring[still_open], pixel[still_open], heading[still_open]
+        visited.append((ring, pixel, heading))
+    rings, pixels, headings = map(np.concatenate, zip(*visited, strict=True))
+    order = rings.argsort(kind="stable")
+    return rings[order], pixels[order], headings[order]

@@ -1,0 +1,1 @@
+"""Model cards, the shipped weights and their runtime."""

@@ -1,0 +1,1 @@
+"""Pixels at a chosen pixel size, and the tissue mask."""

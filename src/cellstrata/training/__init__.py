@@ -1,0 +1,1 @@
+"""Recipes, examples, augmentation and the training loop."""

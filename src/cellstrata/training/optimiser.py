@@ -1,0 +1,62 @@
+"""Muon for the convolutions, AdamW for the rest, and the schedule of both."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+WARM_UP_STEPS = 100
+DECAY_SHARE = 0.5
+WEIGHT_DECAY = 0.05
+
+
+class ConvolutionMuon(torch.optim.Optimizer):
+    """Momentum whose update is orthogonalised (Jordan et al., 2024).
+
+    PyTorch's own takes matrices only and works in bfloat16, which most CPUs emulate slowly.
+    """
+
+    def __init__(self, kernels: Iterable[Tensor], learning_rate: float) -> None:
+        super().__init__(kernels, {"lr": learning_rate})
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        for group in self.param_groups:
+            for kernel in group["params"]:
+                momentum = self.state[kernel].setdefault("momentum", torch.zeros_like(kernel))
+                momentum.lerp_(kernel.grad, 0.05)
+                update = _orthogonalised(kernel.grad.lerp(momentum, 0.95).flatten(1))
+                # This scale gives the update AdamW's size, so that one rate serves both.
+                rate = group["lr"] * 0.2 * max(update.shape) ** 0.5
+                kernel.mul_(1 - group["lr"] * WEIGHT_DECAY)
+                kernel.sub_(update.reshape(kernel.shape), alpha=rate)
+
+
+def _orthogonalised(matrix: Tensor) -> Tensor:
+    """Five Newton-Schulz steps, which bring the singular values near 1."""
+    if len(matrix) > matrix.shape[1]:
+        return _orthogonalised(matrix.T).T
+    matrix = matrix / (matrix.square().sum().sqrt() + 1e-7)
+    for _ in range(5):
+        gram = matrix @ matrix.T
+        polynomial = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+        matrix = torch.addmm(matrix, polynomial, matrix, beta=3.4445)
+    return matrix
+
+
+def make_optimisers(network: nn.Module, learning_rate: float) -> list[torch.optim.Optimizer]:
+    kernels, others = [], []
+    for name, parameter in network.named_parameters():
+        # Not the stem, the depthwise kernels or the heads: they mix too few channels.
+        mixes_channels = parameter.ndim == 4 and parameter.shape[1] > 3 and "head" not in name
+        (kernels if mixes_channels else others).append(parameter)
+    return [
+        ConvolutionMuon(kernels, learning_rate),
+        torch.optim.AdamW(others, learning_rate, weight_decay=0.01, fused=True),
+    ]
+
+
+def rate_share(step: int, steps: int) -> float:
+    """Warm up, hold, then fall to zero. Until the fall, a run can be made longer."""
+    return min((step + 1) / WARM_UP_STEPS, 1.0, (steps - step) / (steps * DECAY_SHARE))

@@ -1,0 +1,96 @@
+"""Other labs' stains and scanners, imitated in optical density."""
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+
+from cellstrata.geometry import Array
+
+# Optical density in red, green and blue (Ruifrok and Johnston, 2001).
+HAEMATOXYLIN = np.array([0.65, 0.70, 0.29])
+EOSIN = np.array([0.07, 0.99, 0.11])
+DAB = np.array([0.27, 0.57, 0.78])
+BLUED_HAEMATOXYLIN = np.array([0.76, 0.59, 0.27])
+_BASIS = np.stack([HAEMATOXYLIN, EOSIN, np.cross(HAEMATOXYLIN, EOSIN)])
+_UNMIX = np.linalg.inv(_BASIS)
+
+
+def to_density(pixels: Array) -> Array:
+    return np.asarray(-np.log((pixels.astype(np.float32) + 1) / 256))
+
+
+def spread(random: Generator, factor: float) -> float:
+    """A multiplier between 1 / factor and factor."""
+    return float(factor ** random.uniform(-1, 1))
+
+
+def blotches(random: Generator, size: int, cells: int) -> Array:
+    """Smooth noise of about unit deviation, with `cells` bumps a side."""
+    coarse = random.standard_normal((cells, cells), np.float32)
+    return cv2.resize(coarse, (size, size), interpolation=cv2.INTER_CUBIC)
+
+
+def restained(density: Array, random: Generator) -> Array:
+    """The same tissue, with more or less of each dye and with dyes of another hue."""
+    strength = random.uniform(0.2, 1)
+    basis = _BASIS + random.normal(0, 0.09 * strength, (3, 3))
+    amounts = np.array([spread(random, factor**strength) for factor in (1.5, 2.2, 2.0)])
+    mixing = _UNMIX @ (basis * amounts[:, None]) * spread(random, 1.7**strength)
+    result = density @ mixing.astype(np.float32)
+    grey = result.mean(axis=2, keepdims=True)
+    saturation = 0 if random.random() < 0.03 else spread(random, 1.5**strength)
+    return np.asarray(grey + (result - grey) * saturation)
+
+
+def immunostained(density: Array, ids: Array, random: Generator) -> Array:
+    """H&E redrawn as haematoxylin with DAB, in some nuclei or in the cytoplasm around them.
+
+    `ids` may be drawn at a finer grid than `density`.
+    """
+    size = len(density)
+
+    def softened(mask: Array, sigma: float) -> Array:
+        share = cv2.resize(mask.astype(np.float32), (size, size), interpolation=cv2.INTER_AREA)
+        return cv2.GaussianBlur(share, (0, 0), sigma)
+
+    amounts = (density @ _UNMIX.astype(np.float32)).clip(0)
+    blue = amounts[..., 0] / (np.percentile(amounts[..., 0], 97) + 0.3)
+    tissue = density[..., 1].clip(0) / (np.percentile(density[..., 1], 80) + 0.2)
+    nuclei = softened(ids > 0, random.uniform(0.7, 1.5))
+    counterstain = blue * (1 - random.uniform(0, 0.7) * (1 - nuclei)) * random.uniform(0.6, 1.5)
+    brown = tissue * random.uniform(0, 0.15)
+    if random.random() < 0.4:
+        positive = (random.random(ids.max() + 1) < random.uniform(0.1, 1)) * random.uniform(
+            0.4, 2.5, ids.max() + 1
+        )
+        positive[0] = 0
+        stained = softened(positive[ids], 0.8)
+        brown = brown + stained * (0.25 + blue)
+        counterstain = counterstain * (1 - stained.clip(0, 1) * random.uniform(0.2, 0.8))
+    else:
+        patches = (2 * blotches(random, size, 3) + random.uniform(0, 2)).clip(0, 1)
+        grain = 1 + 0.15 * blotches(random, size, size // 3)
+        around = 1 - nuclei * random.uniform(0.45, 0.95)
+        brown = brown + patches * tissue * grain * around * random.uniform(0.6, 2.6)
+    dyes = np.stack([BLUED_HAEMATOXYLIN, DAB, np.full(3, 0.5)]) + random.normal(0, 0.04, (3, 3))
+    mixed = np.stack([counterstain, brown, tissue * random.uniform(0, 0.25)], axis=2)
+    return np.asarray(mixed @ dyes.astype(np.float32))
+
+
+def scanned(density: Array, random: Generator) -> Array:
+    """8-bit pixels, as a scanner of some white balance, focus, noise and JPEG quality sees them."""
+    lamp = random.uniform(235, 262) + random.normal(0, 4, 3)
+    pixels = np.exp(-density.clip(0) * spread(random, 1.1)) * lamp.astype(np.float32)
+    focus = random.random()
+    if focus < 0.22:
+        pixels = cv2.GaussianBlur(pixels, (0, 0), random.uniform(0.3, 1.3))
+    elif focus < 0.45:
+        pixels += (pixels - cv2.GaussianBlur(pixels, (0, 0), 1.0)) * random.uniform(0.2, 1.0)
+    if random.random() < 0.2:
+        pixels += random.standard_normal(pixels.shape, np.float32) * random.uniform(1, 6)
+    pixels = pixels.clip(0, 255).astype(np.uint8)
+    if random.random() < 0.3:
+        quality = [cv2.IMWRITE_JPEG_QUALITY, int(random.integers(30, 95))]
+        _, encoded = cv2.imencode(".jpg", pixels[..., ::-1], quality)
+        pixels = np.asarray(cv2.imdecode(encoded, cv2.IMREAD_COLOR_RGB))
+    return np.asarray(pixels)
