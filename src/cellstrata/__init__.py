@@ -1,1 +1,46 @@
 """Find nuclei in pathology images, on a CPU."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cellstrata.api.demo import demo
+    from cellstrata.api.export import export, load
+    from cellstrata.api.segment import segment
+    from cellstrata.api.train import train
+    from cellstrata.errors import CellstrataError
+    from cellstrata.results.folder import Result
+    from cellstrata.segmentation import Segmentation
+
+__all__ = [
+    "CellstrataError",
+    "Result",
+    "Segmentation",
+    "demo",
+    "export",
+    "load",
+    "segment",
+    "train",
+]
+
+# Imported on first use, so that `cellstrata --help` does not wait for the numerical libraries.
+_MODULES = {
+    "CellstrataError": "errors",
+    "Result": "results.folder",
+    "Segmentation": "segmentation",
+    "demo": "api.demo",
+    "export": "api.export",
+    "load": "api.export",
+    "segment": "api.segment",
+    "train": "api.train",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'cellstrata' has no attribute {name!r}")
+    return getattr(import_module(f"cellstrata.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -3,16 +3,20 @@
 Pixel (0, 0) covers [0, 1) x [0, 1), and it belongs to a polygon when its centre lies inside.
 """
 
+import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 import shapely
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
 Geometries = NDArray[np.object_]
 Point = tuple[float, float]
+
+DECIMALS = 2  # QuPath snaps coordinates to this grid
 
 
 class Box(NamedTuple):
@@ -22,6 +26,15 @@ class Box(NamedTuple):
     top: int
     right: int
     bottom: int
+
+    @classmethod
+    def around(
+        cls, left: float, top: float, right: float, bottom: float, multiple: int = 1
+    ) -> "Box":
+        """The smallest box that holds these bounds and whose edges are such multiples."""
+        start = (math.floor(edge / multiple) * multiple for edge in (left, top))
+        stop = (math.ceil(edge / multiple) * multiple for edge in (right, bottom))
+        return cls(*start, *stop)
 
     @property
     def width(self) -> int:
@@ -41,6 +54,16 @@ class Box(NamedTuple):
             min(self.right, other.right),
             min(self.bottom, other.bottom),
         )
+
+    def touches(self, other: "Box") -> bool:
+        shared = self.within(other)
+        return shared.width >= 0 and shared.height >= 0
+
+    def tiles(self, side: int) -> Iterator["Box"]:
+        """The box cut into squares, row by row; the last ones may be smaller."""
+        for top in range(self.top, self.bottom, side):
+            for left in range(self.left, self.right, side):
+                yield Box(left, top, left + side, top + side).within(self)
 
     def slices(self, origin: tuple[int, int] = (0, 0)) -> tuple[slice, slice]:
         """Rows and columns of this box in an array whose first pixel is at `origin` (x, y)."""
@@ -100,8 +123,7 @@ def mask_outline(mask: Array, origin: Point = (0, 0)) -> shapely.Geometry:
         else:
             holes.setdefault(parent, []).append(ring)
     parts = [shapely.Polygon(rings[shell], inner) for shell, inner in holes.items()]
-    outline = parts[0] if len(parts) == 1 else shapely.MultiPolygon(parts)
-    return repaired(np.array([outline]))[0]
+    return repaired(np.array([_joined(parts)]))[0]
 
 
 def repaired(polygons: Geometries) -> Geometries:
@@ -114,6 +136,24 @@ def repaired(polygons: Geometries) -> Geometries:
     return result
 
 
-def moved(geometries: Any, scale: float | Point = 1.0, offset: Point = (0.0, 0.0)) -> Any:
+def snapped(polygons: Geometries) -> Geometries:
+    """On the 0.01 px grid, and valid there."""
+    result = np.asarray(shapely.transform(polygons, lambda points: points.round(DECIMALS)))
+    broken = ~shapely.is_valid(result)
+    result[broken] = shapely.set_precision(repaired(polygons[broken]), 10.0**-DECIMALS)
+    return result
+
+
+def polygonal(geometry: shapely.Geometry) -> shapely.Geometry:
+    """Without the lines and points that an intersection leaves where shapes only touch."""
+    parts = shapely.get_parts(shapely.get_parts(geometry))
+    return _joined(list(parts[shapely.area(parts) > 0]))
+
+
+def _joined(parts: list[shapely.Polygon]) -> shapely.Geometry:
+    return parts[0] if len(parts) == 1 else shapely.MultiPolygon(parts)
+
+
+def moved(geometries: Any, scale: ArrayLike = 1.0, offset: ArrayLike = 0.0) -> Any:
     """One geometry or an array of them, scaled about the origin and then shifted."""
     return shapely.transform(geometries, lambda points: points * scale + offset)

@@ -1,7 +1,6 @@
 """The one type that models return and annotation files load as."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
 
 import geopandas
 import numpy as np
@@ -10,21 +9,22 @@ import shapely
 
 from cellstrata.geometry import Array, Geometries, Point
 
+BATCH_ROWS = 20_000
+
 Names = Sequence[str | None] | Array
 
 
 def object_table(
-    geometries: Geometries,
+    geometries: Geometries | Sequence[shapely.Geometry] = (),
     classes: Names | None = None,
     scores: Array | None = None,
-    first_id: int = 1,
 ) -> geopandas.GeoDataFrame:
     """Nuclei, with the columns of `objects.parquet`."""
     index = pd.RangeIndex(len(geometries))
     return geopandas.GeoDataFrame(
         {
-            "id": np.arange(len(index), dtype=np.int64) + first_id,
-            "geometry": geopandas.array.from_shapely(geometries),
+            "id": np.arange(len(index), dtype=np.int64) + 1,
+            "geometry": geopandas.array.from_shapely(np.asarray(geometries, object)),
             "kind": pd.Series("nucleus", index, "string"),
             "class": pd.Series(classes, index, "string"),
             "score": pd.Series(scores, index, "float32"),
@@ -48,18 +48,31 @@ def region_table(
     )
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Segmentation:
-    """Objects and regions, in the slide's full-resolution pixels."""
+    """Objects and regions, in the slide's full-resolution pixels.
 
-    objects: geopandas.GeoDataFrame
-    regions: geopandas.GeoDataFrame = field(default_factory=region_table)
-    mpp: float | None = None
-    """Micrometres per pixel, where it is known."""
-    coverage: shapely.Geometry | None = None
-    """The area that was analysed or annotated; None stands for the whole image."""
-    scan_origin: Point = (0.0, 0.0)
-    """The corner of the scanned area, from which QuPath counts. Not (0, 0) for MIRAX."""
+    `mpp` is the size of those pixels in µm. `coverage` is the area that was analysed or
+    annotated. `scan_origin` is the corner of the scanned area, from which QuPath counts.
+    """
+
+    def __init__(
+        self,
+        objects: geopandas.GeoDataFrame,
+        regions: geopandas.GeoDataFrame | None = None,
+        mpp: float | None = None,
+        coverage: shapely.Geometry | None = None,
+        scan_origin: Point = (0, 0),
+    ) -> None:
+        self.objects = objects
+        self.regions = region_table() if regions is None else regions
+        self.mpp = mpp
+        self.coverage = coverage
+        self.scan_origin = scan_origin
+
+    def object_batches(self) -> Iterator[geopandas.GeoDataFrame]:
+        """The objects in order, a bounded number at a time."""
+        for start in range(0, len(self.objects), BATCH_ROWS):
+            yield self.objects.iloc[start : start + BATCH_ROWS]
 
     def __repr__(self) -> str:
         counts = f"{len(self.objects)} objects, {len(self.regions)} regions"

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
+import shapely
 from PIL import Image
 from scipy import ndimage
 from skimage.measure import label as connected_labels
@@ -39,4 +40,5 @@ def from_label_maps(ids: Array, classes: Array | None = None) -> Segmentation:
         outlines.append(mask_outline(mask, (window[1].start, window[0].start)))
         value = 0 if classes is None else np.bincount(classes[window][mask].astype(int)).argmax()
         names.append(str(value) if value else None)
-    return Segmentation(object_table(np.array(outlines, object), names))
+    coverage = shapely.box(0, 0, *ids.shape[::-1])
+    return Segmentation(object_table(outlines, names), coverage=coverage)

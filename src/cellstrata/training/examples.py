@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-import cv2
 import numpy as np
 import shapely
 
 from cellstrata.errors import CellstrataError
 from cellstrata.formats.labels import read_labels
-from cellstrata.geometry import Array, Geometries, label_image
+from cellstrata.geometry import Array, Box, Geometries, label_image
 from cellstrata.methods.strata.targets import UNKNOWN_TYPE
+from cellstrata.slides.slide import open_slide
 from cellstrata.training.recipe import DatasetRecipe
 
 POINT_RADIUS_UM = 2.0
@@ -70,8 +70,13 @@ def _matches(name: str, patterns: list[str]) -> bool:
 
 def _load(image: Path, labels: Path, dataset: DatasetRecipe, classes: list[str]) -> Example:
     mpp = dataset.mpp_of.get(image.stem, dataset.mpp)
-    pixels = cv2.imread(str(image), cv2.IMREAD_COLOR_RGB)
-    objects = read_labels(labels, dataset.values).objects
+    with open_slide(image, mpp) as slide:
+        whole = Box(0, 0, *slide.size)
+        pixels = slide.read(0, whole)
+    annotations = read_labels(labels, dataset.values)
+    if annotations.coverage is not None and annotations.coverage.bounds != whole:
+        raise CellstrataError(f"{labels} has another size than {image}; export them at one size.")
+    objects = annotations.objects
     outlines = objects.geometry.to_numpy().copy()
     is_point = shapely.get_dimensions(outlines) == 0
     outlines[is_point] = shapely.buffer(outlines[is_point], POINT_RADIUS_UM / mpp)

@@ -45,7 +45,7 @@ def decode(
     level = _sigmoid(maps[0]) - np.float32(settings.foreground)
     foreground = np.flatnonzero(level > 0)
     if not len(foreground):
-        return Segmentation(object_table(np.empty(0, object)), mpp=mpp)
+        return Segmentation(object_table(), mpp=mpp)
     rows, columns = np.divmod(foreground, width)
     basins = np.zeros((height, width), np.int32)
     basins[rows, columns] = _basins(cv2.merge([maps[1], maps[2]]), columns, rows)

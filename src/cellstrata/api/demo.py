@@ -1,0 +1,17 @@
+"""A first result, without a slide of one's own."""
+
+import os
+from importlib.resources import as_file, files
+from typing import cast
+
+from cellstrata.api.segment import segment
+from cellstrata.results.folder import Result
+
+# The file states no pixel size; its nuclei have the size of a 20x image's.
+DEMO_MPP = 0.5
+
+
+def demo(out: str | os.PathLike[str] = "cellstrata-demo") -> Result:
+    """Segment scikit-image's `immunohistochemistry`: colon, in haematoxylin with DAB."""
+    with as_file(files("skimage") / "data" / "ihc.png") as image:
+        return cast(Result, segment(image, out, mpp=DEMO_MPP))

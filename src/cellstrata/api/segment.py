@@ -1,0 +1,166 @@
+"""Segment one slide."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from importlib.metadata import version
+from pathlib import Path
+
+import geopandas
+import shapely
+
+from cellstrata.drawing.overview import Overview, overview_mpp
+from cellstrata.errors import CellstrataError, writing
+from cellstrata.formats.qupath import read_area
+from cellstrata.geometry import polygonal, snapped
+from cellstrata.limits import BLOCK_SIZE, BLOCK_SIZE_RANGE
+from cellstrata.models.model import OnnxModel, model_folder
+from cellstrata.pipeline.run import Job, Progress, stream_objects
+from cellstrata.pipeline.stopwatch import Stopwatch
+from cellstrata.pipeline.workers import allowed_cores, start_workers
+from cellstrata.results import folder, run_record
+from cellstrata.results.geoparquet import joined, write_tables
+from cellstrata.segmentation import Segmentation, object_table, region_table
+from cellstrata.slides.slide import Slide, SlideInput, open_slide
+from cellstrata.slides.thumbnail import read_thumbnail
+from cellstrata.slides.tissue import find_tissue, mask_mpp
+
+AnyPath = str | os.PathLike[str]
+
+
+def segment(
+    image: SlideInput,
+    out: AnyPath | None = None,
+    *,
+    model: AnyPath = "nuclei",
+    mpp: float | None = None,
+    roi: AnyPath | None = None,
+    workers: int | None = None,
+    block_size: int = BLOCK_SIZE,
+    progress: Progress | None = None,
+) -> Segmentation:
+    """Find the nuclei of a slide file or an array.
+
+    With `out`, the result is streamed to the folder `out/<the slide's stem>` and a `Result` is
+    returned. Without it, the result is held in memory and nothing is written.
+
+    Args:
+        model: a shipped model's name, or a model folder.
+        mpp: µm per pixel. An array needs it; for a file it overrides the metadata.
+        roi: a GeoJSON file of polygons to stay within, or a folder of them named as the slides.
+        workers: cores to use; all that the process is allowed, by default.
+        block_size: the side of a block, in the model's pixels.
+        progress: called with the share that is done, from 0 to 1.
+    """
+    stopwatch = Stopwatch()
+    cores = allowed_cores() if workers is None else workers
+    _check_settings(cores, block_size)
+    with open_slide(image, mpp) as slide, start_workers(cores) as pool:
+        roi_file = None if roi is None else _roi_file(Path(roi), slide)
+        roi_area = None if roi_file is None else _roi_area(roi_file, slide)
+        loaded = OnnxModel(model_folder(model), pool.spare_cores)
+        with stopwatch.stage("tissue"):
+            thumbnail = read_thumbnail(slide, min(mask_mpp(slide), overview_mpp(slide)), pool.map)
+            coverage = find_tissue(slide, thumbnail)
+            if roi_area is not None:
+                coverage = polygonal(coverage.intersection(roi_area))
+        parts = snapped(shapely.get_parts(coverage))
+        regions = region_table(parts[~shapely.is_empty(parts)], "tissue")
+        job = Job(slide, loaded, coverage, block_size, stopwatch)
+        tables = stream_objects(job, pool, progress)
+        if out is None:
+            objects = joined(tables, object_table())
+            return Segmentation(objects, regions, slide.mpp, coverage, slide.scan_origin)
+
+        overview = Overview(slide, thumbnail)
+        del thumbnail
+        settings = run_record.Settings(
+            block_size=block_size, workers=cores, roi=roi_file and str(roi_file.resolve())
+        )
+        with writing(Path(out)), folder.draft_folder(Path(out)) as draft:
+            counts = _write(draft, job, tables, regions, overview)
+            run_record.write_run(draft, _record(job, settings, counts))
+            return folder.Result(folder.publish(draft, slide.stem))
+
+
+def _check_settings(cores: int, block_size: int) -> None:
+    low, high = BLOCK_SIZE_RANGE
+    if cores < 1:
+        raise CellstrataError(f"{cores} workers cannot work; give --workers 1 or more.")
+    if not low <= block_size <= high:
+        raise CellstrataError(
+            f"A block cannot be {block_size} px wide; give a --block-size from {low} to {high}."
+        )
+
+
+def _roi_file(roi: Path, slide: Slide) -> Path:
+    if not roi.is_dir():
+        return roi
+    # QuPath names an export after the image's file, with or without its suffix.
+    names = (
+        slide.path.name if slide.path else slide.stem,
+        slide.stem,
+        slide.stem.removesuffix(".ome"),
+    )
+    for name in names:
+        for suffix in (".geojson", ".json"):
+            if (roi / f"{name}{suffix}").is_file():
+                return roi / f"{name}{suffix}"
+    raise CellstrataError(f"{roi} has no area for {slide.label}; add {slide.stem}.geojson to it.")
+
+
+def _roi_area(path: Path, slide: Slide) -> shapely.Geometry:
+    area = read_area(path, slide.scan_origin)
+    if not area.intersection(shapely.box(0, 0, *slide.size)).area:
+        raise CellstrataError(
+            f"{path} lies outside {slide.label}; draw it on that slide, in full-resolution pixels."
+        )
+    return area
+
+
+def _write(
+    draft: Path,
+    job: Job,
+    tables: Iterator[geopandas.GeoDataFrame],
+    regions: geopandas.GeoDataFrame,
+    overview: Overview,
+) -> dict[str, int]:
+    """Write the tables and the picture in one pass, and count the objects of each class."""
+    counts = Counter(dict.fromkeys(job.model.card.class_names, 0))
+
+    def counted_and_drawn() -> Iterator[geopandas.GeoDataFrame]:
+        for table in tables:
+            with job.stopwatch.stage("write"):
+                counts.update(table["class"].tolist())
+                overview.draw_objects(table)
+                yield table
+
+    overview.draw_regions(regions)
+    write_tables(draft / folder.OBJECTS_FILE, counted_and_drawn(), object_table())
+    with job.stopwatch.stage("write"):
+        write_tables(draft / folder.REGIONS_FILE, [regions], regions)
+        overview.save(draft / folder.OVERVIEW_FILE, counts)
+    return counts
+
+
+def _record(
+    job: Job, settings: run_record.Settings, counts: dict[str, int]
+) -> run_record.RunRecord:
+    slide, card = job.slide, job.model.card
+    width, height = slide.size
+    return run_record.RunRecord(
+        cellstrata_version=version("cellstrata"),
+        slide=run_record.SlideRecord(
+            source=slide.identity, width=width, height=height, scan_origin=slide.scan_origin
+        ),
+        mpp=slide.mpp,
+        mpp_xy=slide.mpp_xy,
+        mpp_source=slide.mpp_source,
+        model=run_record.ModelRecord(
+            name=card.name, sha256=job.model.sha256, mpp=card.mpp, terms=card.terms
+        ),
+        settings=settings,
+        analysed_mm2=job.coverage.area * (slide.mpp / 1000) ** 2,
+        counts=counts,
+        seconds=job.stopwatch.seconds(),
+    )

@@ -1,0 +1,72 @@
+"""What the commands print. File and class names are always text, never markup."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from time import monotonic
+from typing import TYPE_CHECKING
+
+import typer
+
+if TYPE_CHECKING:
+    from cellstrata.results.folder import Result
+
+LOG_EVERY_SECONDS = 30
+
+
+def show_error(error: Exception) -> None:
+    typer.echo(f"Error: {_printable(str(error))}", err=True)
+
+
+def show_result(name: str, result: "Result") -> None:
+    from cellstrata.results.folder import OVERVIEW_FILE
+
+    run = result.run
+    classes = ", ".join(f"{count:,} {name}" for name, count in run.counts.items())
+    for line in (
+        f"{name}: {sum(run.counts.values()):,} nuclei in {run.analysed_mm2:.3g} mm² of tissue, "
+        f"at {run.mpp:.4g} µm/px, in {run.seconds['total']:.1f} s",
+        f"  {classes}",
+        f"  Result:  {result.folder}",
+        f"  Picture: {result.folder / OVERVIEW_FILE}",
+    ):
+        typer.echo(_printable(line))
+
+
+@contextmanager
+def progress_bar(name: str) -> Iterator[Callable[[float], None]]:
+    """A bar with the time left on a terminal; in a log file, a line now and then."""
+    from rich import progress
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    if not console.is_terminal:
+        yield _progress_lines(_printable(name))
+        return
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeRemainingColumn(),
+        progress.TextColumn("left"),
+    )
+    with progress.Progress(*columns, console=console, transient=True) as bar:
+        task = bar.add_task(_printable(name), total=1)
+        yield lambda share: bar.update(task, completed=share)
+
+
+def _progress_lines(name: str) -> Callable[[float], None]:
+    start = last = monotonic()
+
+    def report(share: float) -> None:
+        nonlocal last
+        if monotonic() - last >= LOG_EVERY_SECONDS:
+            last = monotonic()
+            minutes = (last - start) * (1 - share) / share / 60
+            typer.echo(f"{name}: {share:.0%}, about {minutes:.1f} min left", err=True)
+
+    return report
+
+
+def _printable(text: str) -> str:
+    """Control characters and undecodable bytes in a name are spelled out."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

@@ -1,0 +1,99 @@
+"""The slide with its result on it, a legend and a scale bar."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+
+import cv2
+import geopandas
+import numpy as np
+import shapely
+from PIL import Image, ImageDraw, ImageFont
+
+from cellstrata.drawing.palette import Colour, class_colour
+from cellstrata.geometry import Array, Geometries
+from cellstrata.slides.slide import Slide
+from cellstrata.slides.thumbnail import Thumbnail
+
+LONGEST_SIDE = 1600
+FINEST_MPP = 0.2
+# Past this pixel size a nucleus is too small for an outline, and becomes a dot.
+OUTLINE_MPP = 1.2
+SUBPIXEL_BITS = 4
+MIN_WIDTH = 420
+LINE_HEIGHT = 36
+PADDING = 14
+BAR_ROOM = 200
+
+
+def overview_mpp(slide: Slide) -> float:
+    scanned = slide.source.scanned
+    return max(FINEST_MPP, slide.mpp * max(scanned.width, scanned.height) / LONGEST_SIDE)
+
+
+class Overview:
+    """Takes objects as they are found, so that none has to be kept."""
+
+    def __init__(self, slide: Slide, thumbnail: Thumbnail) -> None:
+        self._canvas = thumbnail.at(overview_mpp(slide))
+
+    def draw_objects(self, objects: geopandas.GeoDataFrame) -> None:
+        canvas = self._canvas
+        for name, group in objects.groupby("class"):
+            outlines, colour = group.geometry.to_numpy(), class_colour(name)
+            if canvas.mpp <= OUTLINE_MPP:
+                self._outline(outlines, colour)
+            else:
+                points = self._on_canvas(shapely.get_coordinates(shapely.centroid(outlines)))
+                x, y = points.astype(int).clip(0, np.array(canvas.pixels.shape[1::-1]) - 1).T
+                reach = np.arange(2 if canvas.mpp < 4 else 1)
+                canvas.pixels[
+                    (y[:, None, None] - reach[:, None]).clip(0), (x[:, None, None] - reach).clip(0)
+                ] = colour
+
+    def draw_regions(self, regions: geopandas.GeoDataFrame) -> None:
+        for name, group in regions.groupby("class"):
+            self._outline(group.geometry.to_numpy(), class_colour(name))
+
+    def save(self, path: Path, counts: Mapping[str, int]) -> None:
+        pixels = self._canvas.pixels
+        width = max(MIN_WIDTH, pixels.shape[1])
+        padded = np.pad(pixels, ((0, 0), (0, width - pixels.shape[1]), (0, 0)), constant_values=255)
+        picture = np.vstack([padded, _footer(width, counts, self._canvas.mpp)])
+        path.write_bytes(cv2.imencode(".png", cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))[1].data)
+
+    def _on_canvas(self, points: Array) -> Array:
+        return np.asarray((points - self._canvas.origin) / self._canvas.scale)
+
+    def _outline(self, polygons: Geometries, colour: Colour) -> None:
+        rings = shapely.get_rings(shapely.get_parts(polygons))
+        # OpenCV puts a pixel's centre at its whole coordinates.
+        points = (self._on_canvas(shapely.get_coordinates(rings)) - 0.5) * 2**SUBPIXEL_BITS
+        ends = shapely.get_num_coordinates(rings).cumsum()
+        lines = np.split(np.rint(points).astype(np.int32), ends[:-1])
+        cv2.polylines(self._canvas.pixels, lines, False, colour, 1, cv2.LINE_AA, SUBPIXEL_BITS)
+
+
+def _footer(width: int, counts: Mapping[str, int], mpp: float) -> Array:
+    font = ImageFont.load_default(16)
+    footer = Image.new("RGB", (width, LINE_HEIGHT * (len(counts) + 1)), "white")
+    draw = ImageDraw.Draw(footer)
+    x, y = PADDING, LINE_HEIGHT // 2
+
+    power = 10 ** math.floor(math.log10(BAR_ROOM / 2 * mpp))
+    microns = max(step * power for step in (1, 2, 5) if step * power <= BAR_ROOM / 2 * mpp)
+    right = width - PADDING
+    left = right - round(microns / mpp)
+    draw.rectangle((left, y - 2, right - 1, y + 2), "black")
+    label = f"{microns / 1000:g} mm" if microns >= 1000 else f"{microns:g} µm"
+    draw.text((left - 8, y), label, "black", font, "rm")
+
+    for name, count in counts.items():
+        text = f"{name} {count:,}"
+        length = 20 + round(draw.textlength(text, font))
+        if x > PADDING and x + length > width - BAR_ROOM:
+            x, y = PADDING, y + LINE_HEIGHT
+        draw.rectangle((x, y - 7, x + 14, y + 7), class_colour(name))
+        draw.text((x + 20, y), text, "black", font, "lm")
+        x += length + 2 * PADDING
+    return np.asarray(footer)[: y + LINE_HEIGHT // 2]

@@ -1,0 +1,22 @@
+"""The colour of each class, the same in every picture and export."""
+
+import colorsys
+import zlib
+
+Colour = tuple[int, int, int]
+
+# Chosen to stand out on pink, purple and brown.
+NAMED: dict[str, Colour] = {
+    "epithelial": (255, 214, 0),
+    "inflammatory": (0, 229, 255),
+    "stromal": (0, 200, 83),
+    "other": (255, 61, 0),
+    "tissue": (90, 90, 90),
+}
+
+
+def class_colour(name: str) -> Colour:
+    if name in NAMED:
+        return NAMED[name]
+    red, green, blue = colorsys.hsv_to_rgb(zlib.crc32(name.encode()) / 2**32, 0.85, 255)
+    return round(red), round(green), round(blue)

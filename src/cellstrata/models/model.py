@@ -1,0 +1,71 @@
+"""Find a model by name or folder, and run it on ONNX Runtime."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Protocol
+
+import onnxruntime
+
+from cellstrata.errors import CellstrataError, reading
+from cellstrata.geometry import Array
+from cellstrata.methods.strata import decode
+from cellstrata.models.card import CARD_FILE, NETWORK_FILE, Card, read_card
+from cellstrata.segmentation import Segmentation
+
+SHIPPED = Path(__file__).parent / "shipped"
+
+
+class Model(Protocol):
+    """What the pipeline needs of a model."""
+
+    card: Card
+    sha256: str
+    stride: int
+    """Windows start at multiples of this, in the model's pixels."""
+    margin: int
+    """The context that an object needs around its centre."""
+
+    def predict(self, pixels: Array, mpp: float) -> Segmentation:
+        """Objects in the pixels' own coordinates. Safe to call from many threads."""
+
+
+class OnnxModel:
+    stride = decode.STRIDE
+    margin = decode.MARGIN
+
+    def __init__(self, folder: Path, helper_threads: int = 0) -> None:
+        """A prediction runs on its caller's thread and on the helpers, which all callers share."""
+        self.card = read_card(folder)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1 + helper_threads
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        # Windows come in many sizes, and a memory plan for each would only pile up.
+        options.enable_mem_pattern = False
+        options.log_severity_level = 4
+        onnxruntime.disable_telemetry_events()
+        path = folder / NETWORK_FILE
+        with reading(path, "an ONNX network", "copy or train the model again"):
+            network = path.read_bytes()
+            self._session = onnxruntime.InferenceSession(network, options, ["CPUExecutionProvider"])
+        self.sha256 = hashlib.sha256(network + (folder / CARD_FILE).read_bytes()).hexdigest()
+
+    def predict(self, pixels: Array, mpp: float) -> Segmentation:
+        return decode.decode(self.run, pixels, self.card.class_names, mpp, self.card.decoding)
+
+    def run(self, batch: Array) -> Sequence[Array]:
+        return list(self._session.run(None, {"pixels": batch}))
+
+
+def model_folder(model: str | os.PathLike[str]) -> Path:
+    """A shipped model's name wins over a folder of that name; `./nuclei` means the folder."""
+    names = sorted(card.parent.name for card in SHIPPED.glob(f"*/{CARD_FILE}"))
+    if model in names:
+        return SHIPPED / model
+    if not (Path(model) / CARD_FILE).is_file():
+        raise CellstrataError(
+            f"{model} is not a model; give a folder that holds {CARD_FILE}, "
+            f"or one of these names: {', '.join(names)}."
+        )
+    return Path(model)

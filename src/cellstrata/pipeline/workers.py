@@ -1,0 +1,50 @@
+"""Threads, sized to the job and not to the host."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import TypeVar
+
+import cv2
+import joblib
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+# Memory grows with the blocks at work. Further cores help inside the network instead.
+MAX_BLOCKS_AT_ONCE = 4
+
+
+def allowed_cores() -> int:
+    """Respects CPU affinity and a container's quota."""
+    return int(joblib.cpu_count())
+
+
+class Workers:
+    def __init__(self, cores: int) -> None:
+        self.cores = cores
+        self.threads = min(cores, MAX_BLOCKS_AT_ONCE)
+        self.spare_cores = cores - self.threads
+        self.pool = ThreadPoolExecutor(self.threads)
+
+    def map(self, function: Callable[[Item], Outcome], items: Iterable[Item]) -> Iterator[Outcome]:
+        """Outcomes in order, with only a few computed ahead."""
+        pending: deque[Future[Outcome]] = deque()
+        for item in items:
+            pending.append(self.pool.submit(function, item))
+            if len(pending) > 3 * self.threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+@contextmanager
+def start_workers(cores: int) -> Iterator[Workers]:
+    workers, opencv_threads = Workers(cores), cv2.getNumThreads()
+    cv2.setNumThreads(1)
+    try:
+        yield workers
+    finally:
+        workers.pool.shutdown(cancel_futures=True)
+        cv2.setNumThreads(opencv_threads)

@@ -1,0 +1,89 @@
+"""A result folder appears whole, and never in the place of another slide's."""
+
+import itertools
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+
+import geopandas
+import shapely
+
+from cellstrata.errors import CellstrataError
+from cellstrata.results.geoparquet import joined, read_tables
+from cellstrata.results.run_record import RUN_FILE, read_run
+from cellstrata.segmentation import Segmentation, object_table, region_table
+
+OBJECTS_FILE = "objects.parquet"
+REGIONS_FILE = "regions.parquet"
+OVERVIEW_FILE = "overview.png"
+
+
+class Result(Segmentation):
+    """A segmentation in a result folder. Its objects are read when they are first used."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.absolute()
+        self.run = read_run(folder)
+        self.mpp = self.run.mpp
+        self.scan_origin = self.run.slide.scan_origin
+        self.regions = joined(read_tables(folder / REGIONS_FILE), region_table())
+        self.coverage = shapely.MultiPolygon(list(shapely.get_parts(self.regions.geometry)))
+
+    @cached_property
+    def objects(self) -> geopandas.GeoDataFrame:  # type: ignore[override]
+        return joined(self.object_batches(), object_table())
+
+    def object_batches(self) -> Iterator[geopandas.GeoDataFrame]:
+        if "objects" in vars(self):  # once read, the caller may have changed them
+            return super().object_batches()
+        if read_run(self.folder) != self.run:
+            raise CellstrataError(f"{self.folder} was replaced by a later run; open it again.")
+        return read_tables(self.folder / OBJECTS_FILE)
+
+    def __repr__(self) -> str:
+        return f"Result({sum(self.run.counts.values())} objects in {self.folder})"
+
+
+@contextmanager
+def draft_folder(out: Path) -> Iterator[Path]:
+    """A hidden folder to write a result in. What is not published is removed."""
+    draft = out / f".partial-{uuid.uuid4().hex[:12]}"
+    draft.mkdir(parents=True)
+    try:
+        yield draft
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def publish(draft: Path, stem: str) -> Path:
+    """Name the draft `stem`, or `stem-2` and so on where that is taken.
+
+    It replaces an earlier result of the same slide, and leaves that folder's other files.
+    """
+    source = read_run(draft).slide.source
+    for number in itertools.count(1):
+        folder = draft.with_name(stem if number == 1 else f"{stem}-{number}")
+        if _source_of(folder) == source:
+            # Without its record, a half-replaced folder does not pass for a result.
+            (folder / RUN_FILE).unlink()
+            for name in (OBJECTS_FILE, REGIONS_FILE, OVERVIEW_FILE, RUN_FILE):
+                (draft / name).replace(folder / name)
+            break
+        try:
+            if not folder.is_file():
+                draft.rename(folder)  # fails on a folder that holds anything
+                break
+        except OSError:
+            if not folder.exists():
+                raise
+    return folder
+
+
+def _source_of(folder: Path) -> str | None:
+    try:
+        return read_run(folder).slide.source
+    except CellstrataError:
+        return None

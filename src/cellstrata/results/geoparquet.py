@@ -1,0 +1,54 @@
+"""GeoParquet, written and read a part at a time."""
+
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import geopandas
+import pandas as pd
+import pyarrow as pa
+from pyarrow import parquet
+
+from cellstrata.errors import reading
+from cellstrata.segmentation import BATCH_ROWS
+
+# Without an explicit null, readers take the coordinates for longitude and latitude.
+GEO = {
+    "version": "1.0.0",
+    "primary_column": "geometry",
+    "columns": {"geometry": {"encoding": "WKB", "geometry_types": [], "crs": None}},
+}
+
+
+def write_tables(
+    path: Path, tables: Iterable[geopandas.GeoDataFrame], like: geopandas.GeoDataFrame
+) -> None:
+    """`like` gives the columns, which are written even if no table comes."""
+    schema = pa.Schema.from_pandas(like.to_wkb(), preserve_index=False)
+    schema = schema.set(schema.get_field_index("geometry"), pa.field("geometry", pa.binary()))
+    schema = schema.with_metadata({**schema.metadata, "geo": json.dumps(GEO)})
+    with path.open("wb") as file, parquet.ParquetWriter(file, schema, compression="zstd") as writer:
+        waiting = schema.empty_table()
+        for table in tables:
+            part = pa.Table.from_pandas(table.to_wkb(), schema, preserve_index=False, nthreads=1)
+            waiting = pa.concat_tables([waiting, part])
+            if len(waiting) >= BATCH_ROWS:
+                writer.write_table(waiting)
+                waiting = schema.empty_table()
+        if len(waiting):
+            writer.write_table(waiting)
+
+
+def read_tables(path: Path) -> Iterator[geopandas.GeoDataFrame]:
+    with reading(path, "a table", "segment the slide again"), path.open("rb") as file:
+        stored = parquet.ParquetFile(file)
+        for group in range(stored.num_row_groups):
+            table = stored.read_row_group(group).to_pandas()
+            table["geometry"] = geopandas.array.from_wkb(table["geometry"].to_numpy())
+            yield geopandas.GeoDataFrame(table)
+
+
+def joined(
+    tables: Iterable[geopandas.GeoDataFrame], like: geopandas.GeoDataFrame
+) -> geopandas.GeoDataFrame:
+    return pd.concat(list(tables) or [like], ignore_index=True)

@@ -1,0 +1,65 @@
+"""`run.json`: what was run on what."""
+
+import json
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
+
+from cellstrata.errors import CellstrataError, reading
+
+FORMAT_VERSION = 1
+RUN_FILE = "run.json"
+
+
+class SlideRecord(BaseModel):
+    source: str
+    """The absolute path, or the hash of an array."""
+    width: int
+    height: int
+    scan_origin: tuple[float, float]
+
+
+class ModelRecord(BaseModel):
+    name: str
+    sha256: str
+    mpp: float
+    terms: str
+
+
+class Settings(BaseModel):
+    block_size: int
+    workers: int
+    roi: str | None
+
+
+class RunRecord(BaseModel):
+    format_version: int = FORMAT_VERSION
+    cellstrata_version: str
+    slide: SlideRecord
+    mpp: float
+    mpp_xy: tuple[float, float]
+    mpp_source: Literal["file", "user"]
+    model: ModelRecord
+    settings: Settings
+    analysed_mm2: float
+    counts: dict[str, int]
+    seconds: dict[str, float]
+
+
+def write_run(folder: Path, run: RunRecord) -> None:
+    # Unlike pydantic's writer, json takes file names that are not valid Unicode.
+    (folder / RUN_FILE).write_text(json.dumps(run.model_dump(), indent=2) + "\n")
+
+
+def read_run(folder: Path) -> RunRecord:
+    path = folder / RUN_FILE
+    if folder.exists() and not path.is_file():
+        raise CellstrataError(
+            f"{folder} is not a result; give the folder of one slide, which holds {RUN_FILE}."
+        )
+    with reading(path if folder.exists() else folder, "a run record", "segment the slide again"):
+        fields = json.loads(path.read_bytes())
+        if fields["format_version"] > FORMAT_VERSION:
+            raise CellstrataError(f"{folder} is from a newer cellstrata; upgrade to open it.")
+        return RunRecord.model_validate(fields)

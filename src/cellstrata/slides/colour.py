@@ -1,0 +1,38 @@
+"""From samples as files store them to 8-bit RGB."""
+
+import cv2
+import numpy as np
+
+from cellstrata.geometry import Array
+
+GLASS = 255
+
+
+def white_level(samples: Array) -> float:
+    """The value of full brightness. Cameras put 10, 12 or 14 bits into 16-bit files."""
+    if samples.dtype == np.uint8:
+        return 255
+    peak = np.nanmax(samples)
+    if samples.dtype.kind in "fb" and peak < 2:
+        return 1
+    return next((2**bits - 1 for bits in (8, 10, 12, 14, 16) if peak < 2**bits), float(peak))
+
+
+def to_rgb(samples: Array, white: float = 255, premultiplied: bool = False) -> Array:
+    """Takes (height, width, channels) of grey or RGB, with or without alpha, and lays it on glass."""
+    channels = samples.shape[2]
+    colour = _to_bytes(samples[..., : 3 if channels > 2 else 1], white)
+    if channels in (2, 4):
+        alpha = _to_bytes(samples[..., -1:], white_level(samples[..., -1]))
+        if alpha.min() < 255:
+            opacity = alpha / np.float32(255)
+            laid = (colour if premultiplied else colour * opacity) + GLASS * (1 - opacity)
+            colour = _to_bytes(laid, 255)
+    return colour if channels > 2 else cv2.cvtColor(colour, cv2.COLOR_GRAY2RGB)
+
+
+def _to_bytes(samples: Array, white: float) -> Array:
+    if samples.dtype == np.uint8:
+        return samples
+    scaled = np.nan_to_num(samples * np.float32(255 / white), nan=GLASS)
+    return np.asarray(np.rint(scaled).clip(0, 255), np.uint8)

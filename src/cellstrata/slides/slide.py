@@ -1,0 +1,138 @@
+"""Open any supported image as a slide with a trusted pixel size."""
+
+import hashlib
+import math
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from openslide import OpenSlide
+from tifffile import COMPRESSION
+
+from cellstrata.errors import CellstrataError, reading
+from cellstrata.geometry import Array, Box, Point
+from cellstrata.slides.memory_source import ArraySource, open_picture
+from cellstrata.slides.openslide_source import OpenSlideSource, open_dicom_folder
+from cellstrata.slides.source import Source, UnusableSlideError
+from cellstrata.slides.tiff_source import SIGNATURES, TiffSource
+
+SlideInput = str | os.PathLike[str] | Array
+
+MPP_RANGE = (0.05, 2.0)
+USUAL_MPP = "usually 0.25 for a 40x scan and 0.5 for 20x"
+
+
+@dataclass(frozen=True)
+class Slide:
+    source: Source
+    path: Path | None
+    """None for an array."""
+    identity: str
+    """The absolute path, or the hash of an array."""
+    mpp_xy: Point
+    mpp_source: Literal["file", "user"]
+
+    @property
+    def label(self) -> str:
+        """What messages call it."""
+        return _label(self.path)
+
+    @property
+    def stem(self) -> str:
+        if self.path is None:
+            return "array"
+        return self.path.resolve().name if self.path.is_dir() else self.path.stem
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.source.levels[0][:2]
+
+    @property
+    def mpp(self) -> float:
+        return math.sqrt(math.prod(self.mpp_xy))
+
+    @property
+    def scan_origin(self) -> Point:
+        return self.source.scanned[:2]
+
+    def read(self, level: int, box: Box) -> Array:
+        with _reading(self.path):
+            return self.source.read(level, box)
+
+
+@contextmanager
+def open_slide(image: SlideInput, mpp: float | None = None) -> Iterator[Slide]:
+    """`mpp` overrides the file's pixel size."""
+    path = Path(image) if isinstance(image, str | os.PathLike) else None
+    try:
+        with _reading(path):
+            if path is None:
+                pixels = np.asarray(image)
+                source: Source = ArraySource(pixels)
+                identity = "sha256:" + hashlib.sha256(np.ascontiguousarray(pixels)).hexdigest()
+            else:
+                source, identity = _open_source(path), str(path.resolve())
+    except UnusableSlideError as error:
+        raise CellstrataError(f"{_label(path)} {error}") from None
+    with closing(source):
+        mpp_xy = _checked_pixel_size(path, source.mpp, mpp)
+        yield Slide(source, path, identity, mpp_xy, "file" if mpp is None else "user")
+
+
+def _label(path: Path | None) -> str:
+    return "The array" if path is None else str(path)
+
+
+def _reading(path: Path | None) -> AbstractContextManager[None]:
+    if path is None:
+        return nullcontext()
+    cure = "it may be truncated or damaged, so copy it again"
+    return reading(path, "an image", cure, let_through=UnusableSlideError)
+
+
+def _open_source(path: Path) -> Source:
+    if path.is_dir():
+        return open_dicom_folder(path)
+    with path.open("rb") as file:
+        is_tiff = file.read(4) in SIGNATURES
+    vendor = OpenSlide.detect_format(path)
+    if is_tiff and vendor in (None, "generic-tiff", "aperio"):
+        tiff = TiffSource(path)
+        # Aperio's JPEG 2000 may hold YCbCr, which only OpenSlide converts.
+        if tiff.compression != COMPRESSION.APERIO_JP2000_YCBC:
+            return tiff
+        tiff.close()
+        return OpenSlideSource(path)
+    if vendor:
+        return OpenSlideSource(path)
+    if path.suffix.lower() == ".mrxs":
+        # Left to Pillow, the file would pass for the JPEG preview that it starts with.
+        raise UnusableSlideError(
+            f"is a MIRAX slide without its data; put the folder {path.stem} beside it."
+        )
+    return open_picture(path)
+
+
+def _checked_pixel_size(path: Path | None, stated: Point | None, given: float | None) -> Point:
+    low, high = MPP_RANGE
+    option = "--mpp" if path else "mpp="
+    if given is not None:
+        if not low <= given <= high:
+            raise CellstrataError(
+                f"{_label(path)} cannot be segmented at {given:g} µm per pixel; "
+                f"{option} must be from {low:g} to {high:g}, and is {USUAL_MPP}."
+            )
+        return given, given
+    if stated is None:
+        cause = "does not state its pixel size"
+    elif implausible := [value for value in stated if not low <= value <= high]:
+        cause = f"states {implausible[0]:.3g} µm per pixel, at which no nucleus can be outlined"
+    else:
+        return stated
+    raise CellstrataError(
+        f"{_label(path)} {cause}; give the true µm per pixel with {option} ({USUAL_MPP})."
+    )

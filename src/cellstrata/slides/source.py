@@ -1,0 +1,71 @@
+"""What every reader of pixels provides."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from cellstrata.geometry import Array, Box, Point
+
+MAX_UNTILED_PIXELS = 150_000_000
+
+
+class UnusableSlideError(Exception):
+    """The file is sound, but not for us. The message goes on from the file's name."""
+
+
+class Level(NamedTuple):
+    width: int
+    height: int
+    downsample: float
+
+
+class Source(Protocol):
+    levels: list[Level]
+    """From full resolution down."""
+    mpp: Point | None
+    """What the file says, however absurd."""
+    scanned: Box
+    """The part of the full resolution that the scanner covered."""
+
+    def read(self, level: int, box: Box) -> Array:
+        """8-bit RGB of a box that lies within the level. Safe to call from many threads."""
+
+    def close(self) -> None: ...
+
+
+def pyramid(sizes: list[tuple[int, int]]) -> list[Level]:
+    """Levels of these widths and heights.
+
+    Writers round a level's size, so the ratio of sizes is off by up to a pixel of that level.
+    A whole factor that explains both sides is the true one.
+    """
+    full = np.array(sizes[0])
+    levels = []
+    for size in sizes:
+        ratio = float(full.sum() / sum(size))
+        factors = (2.0 ** round(np.log2(ratio)), float(round(ratio)))
+        fitting = (factor for factor in factors if np.abs(full / factor - size).max() < 1)
+        levels.append(Level(*size, next(fitting, ratio)))
+    return levels
+
+
+def assembled(
+    box: Box, tile_size: tuple[int, int], read_tile: Callable[[int, int], Array]
+) -> Array:
+    """A box's pixels, from the tiles that `read_tile(column, row)` gives."""
+    width, height = tile_size
+    pixels = np.empty((box.height, box.width, 3), np.uint8)
+    for row in range(box.top // height, -(-box.bottom // height)):
+        for column in range(box.left // width, -(-box.right // width)):
+            tile = Box(column * width, row * height, (column + 1) * width, (row + 1) * height)
+            part = tile.within(box)
+            pixels[part.slices(box[:2])] = read_tile(column, row)[part.slices(tile[:2])]
+    return pixels
+
+
+def too_large_untiled() -> UnusableSlideError:
+    return UnusableSlideError(
+        f"has over {MAX_UNTILED_PIXELS // 10**6} megapixels in one piece; "
+        "convert it to a tiled TIFF, for instance with `vips tiffsave --tile --pyramid`."
+    )

@@ -1,0 +1,133 @@
+"""TIFF, OME-TIFF and JPEG-compressed SVS, decoded tile by tile. This is faster than OpenSlide."""
+
+import math
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPageSeries
+
+from cellstrata.geometry import Array, Box
+from cellstrata.slides.colour import GLASS, to_rgb, white_level
+from cellstrata.slides.source import (
+    MAX_UNTILED_PIXELS,
+    UnusableSlideError,
+    assembled,
+    pyramid,
+    too_large_untiled,
+)
+from cellstrata.slides.tiff_metadata import pixel_size, size_of, slide_levels
+
+SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+# Neighbouring blocks share a few tiles, but all the strips of their rows.
+TILE_CACHE_BYTES = 48_000_000
+STRIP_CACHE_BYTES = 300_000_000
+WHITE_SAMPLE_PIXELS = 4_000_000
+
+
+class TiffSource:
+    def __init__(self, path: Path) -> None:
+        self._tiff = TiffFile(path)
+        try:
+            self._open_levels()
+        except BaseException:
+            self.close()
+            raise
+
+    def _open_levels(self) -> None:
+        if not self._tiff.series:
+            raise _truncated()
+        self._tiff.filehandle.set_lock(True)
+        series = slide_levels(self._tiff)
+        self._levels = [_TiffLevel(level) for level in series]
+        self._white = self._levels[-1].white_level()
+        self.compression = series[0].keyframe.compression
+        self.levels = pyramid([size_of(level) for level in series])
+        self.scanned = Box(0, 0, *size_of(series[0]))
+        self.mpp = pixel_size(self._tiff)
+        width, height = self._levels[0].tile_size
+        budget = TILE_CACHE_BYTES if series[0].keyframe.is_tiled else STRIP_CACHE_BYTES
+        self._tile = lru_cache(max(1, budget // (3 * width * height)))(self._decode)
+
+    def read(self, level: int, box: Box) -> Array:
+        tile_size = self._levels[level].tile_size
+        return assembled(box, tile_size, lambda column, row: self._tile(level, column, row))
+
+    def _decode(self, level: int, column: int, row: int) -> Array:
+        tiles = self._levels[level]
+        return tiles.rgb(row * tiles.columns + column, self._white)
+
+    def close(self) -> None:
+        self._tiff.close()
+        # The cache refers back to this object, so it would linger until a garbage collection.
+        self.__dict__.pop("_tile", None)
+
+
+class _TiffLevel:
+    """One resolution. Its channels may be interleaved, planes of a page, or pages."""
+
+    def __init__(self, series: TiffPageSeries) -> None:
+        self._key = key = series.keyframe
+        self._pages: list[Any] = list(series)
+        self._file = key.parent.filehandle
+        width, height = size_of(series)
+        self.tile_size = (
+            (key.tilewidth, key.tilelength) if key.is_tiled else (width, key.rowsperstrip)
+        )
+        self.columns = -(-width // self.tile_size[0])
+        self._count = self.columns * -(-height // self.tile_size[1])
+        if math.prod(self.tile_size) > MAX_UNTILED_PIXELS:
+            raise too_large_untiled()
+        # Grey, RGB and palette are 0 to 3. Only the JPEG decoder converts YCbCr.
+        is_jpeg = key.compression in (COMPRESSION.JPEG, COMPRESSION.OJPEG)
+        if key.photometric > 3 and not (key.photometric == PHOTOMETRIC.YCBCR and is_jpeg):
+            space = PHOTOMETRIC(key.photometric).name
+            raise UnusableSlideError(f"stores its colours as {space}; save it as RGB.")
+        for page in self._pages:
+            if page is None or page.parent is not key.parent:
+                raise UnusableSlideError("lacks some of its channels; save it as one RGB file.")
+            ends = np.add(page.dataoffsets, page.databytecounts)
+            if len(ends) < self._count or ends.max() > self._file.size:
+                raise _truncated()
+
+    def white_level(self) -> float:
+        """From tiles spread over the image."""
+        if self._key.bitspersample <= 8 and self._key.dtype != bool:
+            return 255
+        wanted = max(1, WHITE_SAMPLE_PIXELS // math.prod(self.tile_size))
+        indices = np.unique(np.linspace(0, self._count - 1, wanted).astype(int))
+        tiles = (self._samples(index) for index in indices)
+        return max((white_level(t[..., :3]) for t in tiles if t is not None), default=255)
+
+    def rgb(self, index: int, white: float) -> Array:
+        key, samples = self._key, self._samples(index)
+        if samples is None:
+            return np.full((*self.tile_size[::-1], 3), GLASS, np.uint8)
+        if key.photometric == PHOTOMETRIC.PALETTE and len(self._pages) == 1:
+            colours = np.asarray(key.colormap).T
+            return to_rgb(colours[samples[..., 0].astype(np.intp)], white_level(colours))
+        if key.extrasamples and not any(key.extrasamples):
+            samples = samples[..., :3]
+        pixels = to_rgb(samples, white, EXTRASAMPLE.ASSOCALPHA in key.extrasamples)
+        return ~pixels if key.photometric == PHOTOMETRIC.MINISWHITE else pixels
+
+    def _samples(self, index: int) -> Array | None:
+        """None for a tile that was never written."""
+        planes = []
+        for page in self._pages:
+            for segment in range(index, len(page.dataoffsets), self._count):
+                if not page.databytecounts[segment]:
+                    return None
+                with self._file.lock:
+                    self._file.seek(page.dataoffsets[segment])
+                    data = self._file.read(page.databytecounts[segment])
+                decoded: Any = self._key.decode(
+                    data, segment, jpegtables=page.jpegtables, jpegheader=self._key.jpegheader
+                )
+                planes.append(decoded[0][0])
+        return np.asarray(planes[0]) if len(planes) == 1 else np.concatenate(planes, axis=2)
+
+
+def _truncated() -> UnusableSlideError:
+    return UnusableSlideError("is truncated: part of its image is missing; copy the file again.")
