@@ -65,10 +65,15 @@ class Box(NamedTuple):
             for left in range(self.left, self.right, side):
                 yield Box(left, top, left + side, top + side).within(self)
 
-    def slices(self, origin: tuple[int, int] = (0, 0)) -> tuple[slice, slice]:
-        """Rows and columns of this box in an array whose first pixel is at `origin` (x, y)."""
+    def seen_from(self, origin: tuple[int, int]) -> "Box":
+        """The same pixels, counted from `origin` (x, y)."""
         x, y = origin
-        return slice(self.top - y, self.bottom - y), slice(self.left - x, self.right - x)
+        return Box(self.left - x, self.top - y, self.right - x, self.bottom - y)
+
+    def slices(self, origin: tuple[int, int] = (0, 0)) -> tuple[slice, slice]:
+        """Rows and columns of this box in an array whose first pixel is at `origin`."""
+        left, top, right, bottom = self.seen_from(origin)
+        return slice(top, bottom), slice(left, right)
 
 
 def ranges(starts: Array, stops: Array) -> tuple[Array, Array]:

@@ -17,7 +17,7 @@ from cellstrata.limits import BLOCK_SIZE, BLOCK_SIZE_RANGE
 from cellstrata.models.model import OnnxModel, model_folder
 from cellstrata.pipeline.run import Job, Progress, stream_objects
 from cellstrata.pipeline.stopwatch import Stopwatch
-from cellstrata.pipeline.workers import allowed_cores, start_workers
+from cellstrata.pipeline.workers import start_workers
 from cellstrata.results import folder, run_record
 from cellstrata.results.geoparquet import joined, write_tables
 from cellstrata.segmentation import Segmentation, object_table, region_table
@@ -48,14 +48,14 @@ def segment(
         model: a shipped model's name, or a model folder.
         mpp: µm per pixel. An array needs it; for a file it overrides the metadata.
         roi: a GeoJSON file of polygons to stay within, or a folder of them named as the slides.
-        workers: cores to use; all that the process is allowed, by default.
+        workers: blocks to work on at once, each on a core. By default all allowed cores are
+            used, on at most four blocks.
         block_size: the side of a block, in the model's pixels.
         progress: called with the share that is done, from 0 to 1.
     """
     stopwatch = Stopwatch()
-    cores = allowed_cores() if workers is None else workers
-    _check_settings(cores, block_size)
-    with open_slide(image, mpp) as slide, start_workers(cores) as pool:
+    _check_settings(workers, block_size)
+    with open_slide(image, mpp) as slide, start_workers(workers) as pool:
         roi_file = None if roi is None else _roi_file(Path(roi), slide)
         roi_area = None if roi_file is None else _roi_area(roi_file, slide)
         loaded = OnnxModel(model_folder(model), pool.spare_cores)
@@ -75,7 +75,9 @@ def segment(
         overview = Overview(slide, thumbnail)
         del thumbnail
         settings = run_record.Settings(
-            block_size=block_size, workers=cores, roi=roi_file and str(roi_file.resolve())
+            block_size=block_size,
+            workers=pool.cores,
+            roi=str(roi_file.resolve()) if roi_file else None,
         )
         with writing(Path(out)), folder.draft_folder(Path(out)) as draft:
             counts = _write(draft, job, tables, regions, overview)
@@ -83,10 +85,10 @@ def segment(
             return folder.Result(folder.publish(draft, slide.stem))
 
 
-def _check_settings(cores: int, block_size: int) -> None:
+def _check_settings(workers: int | None, block_size: int) -> None:
     low, high = BLOCK_SIZE_RANGE
-    if cores < 1:
-        raise CellstrataError(f"{cores} workers cannot work; give --workers 1 or more.")
+    if workers is not None and workers < 1:
+        raise CellstrataError(f"{workers} workers cannot work; give --workers 1 or more.")
     if not low <= block_size <= high:
         raise CellstrataError(
             f"A block cannot be {block_size} px wide; give a --block-size from {low} to {high}."

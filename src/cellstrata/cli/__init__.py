@@ -1,5 +1,7 @@
 """The command line: arguments in, one public function called, progress and summaries out."""
 
+import atexit
+import gc
 import logging
 from pathlib import Path
 from typing import Annotated, cast
@@ -46,7 +48,7 @@ def segment(
         ),
     ] = None,
     workers: Annotated[
-        int | None, typer.Option(help="Cores to use. [default: all allowed]")
+        int | None, typer.Option(help="Blocks at once, a core each. [default: use all cores]")
     ] = None,
     block_size: Annotated[int, typer.Option(help="A block's side, in model pixels.")] = BLOCK_SIZE,
 ) -> None:
@@ -93,6 +95,9 @@ def train(
 
 
 def main() -> None:
+    # Loading the libraries makes many objects and no garbage; looking for it costs a fifth of that.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     # What these log about a damaged file, our own error says in one sentence.
     for library in ("tifffile", "imagecodecs", "PIL"):
         logging.getLogger(library).setLevel(logging.CRITICAL)

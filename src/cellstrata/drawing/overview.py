@@ -85,7 +85,7 @@ def _footer(width: int, counts: Mapping[str, int], mpp: float) -> Array:
     right = width - PADDING
     left = right - round(microns / mpp)
     draw.rectangle((left, y - 2, right - 1, y + 2), "black")
-    label = f"{microns / 1000:g} mm" if microns >= 1000 else f"{microns:g} µm"
+    label = f"{microns / 1000:g} mm"  # Pillow's own font has no µ
     draw.text((left - 8, y), label, "black", font, "rm")
 
     for name, count in counts.items():

@@ -9,7 +9,7 @@ from typing import Protocol
 import onnxruntime
 
 from cellstrata.errors import CellstrataError, reading
-from cellstrata.geometry import Array
+from cellstrata.geometry import Array, Box
 from cellstrata.methods.strata import decode
 from cellstrata.models.card import CARD_FILE, NETWORK_FILE, Card, read_card
 from cellstrata.segmentation import Segmentation
@@ -27,17 +27,16 @@ class Model(Protocol):
     margin: int
     """The context that an object needs around its centre."""
 
-    def predict(self, pixels: Array, mpp: float) -> Segmentation:
-        """Objects in the pixels' own coordinates. Safe to call from many threads."""
+    def predict(self, pixels: Array, wanted: Box, mpp: float) -> Segmentation:
+        """At least the objects centred in `wanted`, in the pixels' own coordinates.
+
+        Safe to call from many threads.
+        """
 
 
-class OnnxModel:
-    stride = decode.STRIDE
-    margin = decode.MARGIN
-
-    def __init__(self, folder: Path, helper_threads: int = 0) -> None:
-        """A prediction runs on its caller's thread and on the helpers, which all callers share."""
-        self.card = read_card(folder)
+class OnnxNetwork:
+    def __init__(self, path: Path, helper_threads: int = 0) -> None:
+        """A call runs on its caller's thread and on the helpers, which all callers share."""
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1 + helper_threads
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
@@ -45,17 +44,29 @@ class OnnxModel:
         options.enable_mem_pattern = False
         options.log_severity_level = 4
         onnxruntime.disable_telemetry_events()
-        path = folder / NETWORK_FILE
         with reading(path, "an ONNX network", "copy or train the model again"):
-            network = path.read_bytes()
-            self._session = onnxruntime.InferenceSession(network, options, ["CPUExecutionProvider"])
-        self.sha256 = hashlib.sha256(network + (folder / CARD_FILE).read_bytes()).hexdigest()
+            self.stored = path.read_bytes()
+            self._session = onnxruntime.InferenceSession(
+                self.stored, options, ["CPUExecutionProvider"]
+            )
 
-    def predict(self, pixels: Array, mpp: float) -> Segmentation:
-        return decode.decode(self.run, pixels, self.card.class_names, mpp, self.card.decoding)
-
-    def run(self, batch: Array) -> Sequence[Array]:
+    def __call__(self, batch: Array) -> Sequence[Array]:
         return list(self._session.run(None, {"pixels": batch}))
+
+
+class OnnxModel:
+    stride = decode.STRIDE
+    margin = decode.MARGIN
+
+    def __init__(self, folder: Path, helper_threads: int = 0) -> None:
+        self.card = read_card(folder)
+        self.network = OnnxNetwork(folder / NETWORK_FILE, helper_threads)
+        stored_card = (folder / CARD_FILE).read_bytes()
+        self.sha256 = hashlib.sha256(self.network.stored + stored_card).hexdigest()
+
+    def predict(self, pixels: Array, wanted: Box, mpp: float) -> Segmentation:
+        card = self.card
+        return decode.decode(self.network, pixels, wanted, card.class_names, mpp, card.decoding)
 
 
 def model_folder(model: str | os.PathLike[str]) -> Path:

@@ -60,11 +60,11 @@ def segment_block(job: Job, view: View, block: Block) -> geopandas.GeoDataFrame:
     with job.stopwatch.stage("read"):
         pixels = view.read_large(block.window)
     with job.stopwatch.stage("model"):
-        objects = job.model.predict(pixels, view.mpp).objects
+        wanted = block.core.grown(SEAM).seen_from(block.window[:2])
+        objects = job.model.predict(pixels, wanted, view.mpp).objects
     with job.stopwatch.stage("outlines"):
         corner = np.array(block.window[:2])
-        points = centres(objects.geometry.to_numpy()) + corner
-        objects = objects[inside(points, block.core.grown(SEAM))]
+        objects = objects[inside(centres(objects.geometry.to_numpy()), wanted)]
         outlines = snapped(moved(objects.geometry.to_numpy(), view.scale, corner * view.scale))
         # The view's last pixel can reach past the slide's.
         for index in np.flatnonzero((shapely.bounds(outlines)[:, 2:] > job.slide.size).any(axis=1)):

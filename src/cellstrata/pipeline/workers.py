@@ -12,8 +12,8 @@ import joblib
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
-# Memory grows with the blocks at work. Further cores help inside the network instead.
-MAX_BLOCKS_AT_ONCE = 4
+# Memory grows with the blocks at work, so by default further cores help inside the network.
+DEFAULT_BLOCKS_AT_ONCE = 4
 
 
 def allowed_cores() -> int:
@@ -22,10 +22,11 @@ def allowed_cores() -> int:
 
 
 class Workers:
-    def __init__(self, cores: int) -> None:
-        self.cores = cores
-        self.threads = min(cores, MAX_BLOCKS_AT_ONCE)
-        self.spare_cores = cores - self.threads
+    def __init__(self, count: int | None) -> None:
+        """With a count, that many blocks are at work, each on one core."""
+        self.cores = count or allowed_cores()
+        self.threads = count or min(self.cores, DEFAULT_BLOCKS_AT_ONCE)
+        self.spare_cores = self.cores - self.threads
         self.pool = ThreadPoolExecutor(self.threads)
 
     def map(self, function: Callable[[Item], Outcome], items: Iterable[Item]) -> Iterator[Outcome]:
@@ -40,8 +41,8 @@ class Workers:
 
 
 @contextmanager
-def start_workers(cores: int) -> Iterator[Workers]:
-    workers, opencv_threads = Workers(cores), cv2.getNumThreads()
+def start_workers(count: int | None) -> Iterator[Workers]:
+    workers, opencv_threads = Workers(count), cv2.getNumThreads()
     cv2.setNumThreads(1)
     try:
         yield workers

@@ -33,7 +33,7 @@ class Result(Segmentation):
         self.coverage = shapely.MultiPolygon(list(shapely.get_parts(self.regions.geometry)))
 
     @cached_property
-    def objects(self) -> geopandas.GeoDataFrame:  # type: ignore[override]
+    def objects(self) -> geopandas.GeoDataFrame:
         return joined(self.object_batches(), object_table())
 
     def object_batches(self) -> Iterator[geopandas.GeoDataFrame]:

@@ -19,7 +19,7 @@ def white_level(samples: Array) -> float:
 
 
 def to_rgb(samples: Array, white: float = 255, premultiplied: bool = False) -> Array:
-    """Takes (height, width, channels) of grey or RGB, with or without alpha, and lays it on glass."""
+    """Takes (height, width, channels) of grey or RGB. What is transparent becomes glass."""
     channels = samples.shape[2]
     colour = _to_bytes(samples[..., : 3 if channels > 2 else 1], white)
     if channels in (2, 4):

@@ -49,7 +49,7 @@ def open_picture(path: Path) -> ArraySource:
         raise too_large_untiled() from None
     except UnidentifiedImageError:
         raise UnusableSlideError(
-            "is not an image in a known format, or is cut short; "
+            "is not an image in a known format, or is truncated; "
             "give a whole slide, TIFF, PNG or JPEG file."
         ) from None
     with image:
@@ -74,5 +74,5 @@ def _samples(image: Image.Image, path: Path) -> Array:
     samples = np.empty((image.height, image.width, len(mode)), np.uint8)
     for top in range(0, image.height, 512):
         band = Box(0, top, image.width, min(top + 512, image.height))
-        samples[band.slices()] = image.crop(band).convert(mode)
+        samples[band.slices()] = np.asarray(image.crop(band).convert(mode))
     return samples

@@ -73,7 +73,7 @@ def open_slide(image: SlideInput, mpp: float | None = None) -> Iterator[Slide]:
             if path is None:
                 pixels = np.asarray(image)
                 source: Source = ArraySource(pixels)
-                identity = "sha256:" + hashlib.sha256(np.ascontiguousarray(pixels)).hexdigest()
+                identity = "sha256:" + hashlib.sha256(np.ascontiguousarray(pixels).data).hexdigest()
             else:
                 source, identity = _open_source(path), str(path.resolve())
     except UnusableSlideError as error:

@@ -2,7 +2,8 @@
 
 import math
 import re
-from typing import Any
+from typing import Any, cast
+from xml.etree.ElementTree import Element
 
 from defusedxml import ElementTree
 from tifffile import RESUNIT, TiffFile, TiffPageSeries
@@ -24,9 +25,12 @@ def slide_levels(tiff: TiffFile) -> list[TiffPageSeries]:
     """The largest image and its reductions; labels and thumbnails are left out."""
     main = _main_series(tiff)
     _require_one_plane(main)
+    for channel in _ome_pixels(tiff, main).iterfind("{*}Channel"):
+        if channel.get("Fluor") or channel.get("ExcitationWavelength"):
+            raise UnusableSlideError("is a fluorescence image; give a brightfield one.")
     mpp = _ome_pixel_size(tiff, main)
     others = [series for series in tiff.series if series is not main]
-    if any(
+    if tiff.series[0].kind != "svs" and any(
         size_of(other) == size_of(main) or (mpp and _ome_pixel_size(tiff, other) == mpp)
         for other in others
     ):
@@ -88,15 +92,20 @@ def _is_reduction(other: TiffPageSeries, main: TiffPageSeries) -> bool:
     )
 
 
+def _ome_pixels(tiff: TiffFile, series: TiffPageSeries) -> Element:
+    """What the OME metadata says of a series; an empty element if it says nothing."""
+    if tiff.is_ome:
+        for pixels in ElementTree.fromstring(tiff.ome_metadata).iterfind(".//{*}Pixels"):
+            if (int(pixels.get("SizeX")), int(pixels.get("SizeY"))) == size_of(series):
+                return cast(Element, pixels)
+    return Element("Pixels")
+
+
 def _ome_pixel_size(tiff: TiffFile, series: TiffPageSeries) -> Point | None:
-    if not tiff.is_ome:
-        return None
-    for pixels in ElementTree.fromstring(tiff.ome_metadata).iterfind(".//{*}Pixels"):
-        if (int(pixels.get("SizeX")), int(pixels.get("SizeY"))) == size_of(series):
-            x, y = (
-                float(pixels.get(f"PhysicalSize{axis}", 0))
-                * MICRONS_PER_UNIT.get(pixels.get(f"PhysicalSize{axis}Unit", "µm"), 0)
-                for axis in "XY"
-            )
-            return (x, y or x) if x else None
-    return None
+    pixels = _ome_pixels(tiff, series)
+    x, y = (
+        float(pixels.get(f"PhysicalSize{axis}", 0))
+        * MICRONS_PER_UNIT.get(pixels.get(f"PhysicalSize{axis}Unit", "µm"), 0)
+        for axis in "XY"
+    )
+    return (x, y or x) if x else None

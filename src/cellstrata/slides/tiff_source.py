@@ -1,6 +1,7 @@
 """TIFF, OME-TIFF and JPEG-compressed SVS, decoded tile by tile. This is faster than OpenSlide."""
 
 import math
+from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 # Neighbouring blocks share a few tiles, but all the strips of their rows.
 TILE_CACHE_BYTES = 48_000_000
 STRIP_CACHE_BYTES = 300_000_000
+PLAIN_ROWS = 32
 WHITE_SAMPLE_PIXELS = 4_000_000
 
 
@@ -72,9 +74,10 @@ class _TiffLevel:
         self._pages: list[Any] = list(series)
         self._file = key.parent.filehandle
         width, height = size_of(series)
-        self.tile_size = (
-            (key.tilewidth, key.tilelength) if key.is_tiled else (width, key.rowsperstrip)
-        )
+        # Plain rows need no decoding, so even one huge strip can be read a few rows at a time.
+        self._is_plain = key.is_final and not key.is_tiled and key.bitspersample >= 8
+        rows = PLAIN_ROWS if self._is_plain else key.rowsperstrip
+        self.tile_size = (key.tilewidth, key.tilelength) if key.is_tiled else (width, rows)
         self.columns = -(-width // self.tile_size[0])
         self._count = self.columns * -(-height // self.tile_size[1])
         if math.prod(self.tile_size) > MAX_UNTILED_PIXELS:
@@ -88,7 +91,7 @@ class _TiffLevel:
             if page is None or page.parent is not key.parent:
                 raise UnusableSlideError("lacks some of its channels; save it as one RGB file.")
             ends = np.add(page.dataoffsets, page.databytecounts)
-            if len(ends) < self._count or ends.max() > self._file.size:
+            if len(ends) < math.prod(key.chunked) or ends.max() > self._file.size:
                 raise _truncated()
 
     def white_level(self) -> float:
@@ -106,7 +109,9 @@ class _TiffLevel:
             return np.full((*self.tile_size[::-1], 3), GLASS, np.uint8)
         if key.photometric == PHOTOMETRIC.PALETTE and len(self._pages) == 1:
             colours = np.asarray(key.colormap).T
-            return to_rgb(colours[samples[..., 0].astype(np.intp)], white_level(colours))
+            # Writers widen 8-bit colours by 256 or by 257, and some not at all.
+            colours = colours >> 8 if colours.max() > 255 else colours
+            return np.asarray(colours.astype(np.uint8)[samples[..., 0].astype(np.intp)])
         if key.extrasamples and not any(key.extrasamples):
             samples = samples[..., :3]
         pixels = to_rgb(samples, white, EXTRASAMPLE.ASSOCALPHA in key.extrasamples)
@@ -114,19 +119,33 @@ class _TiffLevel:
 
     def _samples(self, index: int) -> Array | None:
         """None for a tile that was never written."""
-        planes = []
-        for page in self._pages:
-            for segment in range(index, len(page.dataoffsets), self._count):
-                if not page.databytecounts[segment]:
-                    return None
-                with self._file.lock:
-                    self._file.seek(page.dataoffsets[segment])
-                    data = self._file.read(page.databytecounts[segment])
-                decoded: Any = self._key.decode(
-                    data, segment, jpegtables=page.jpegtables, jpegheader=self._key.jpegheader
-                )
-                planes.append(decoded[0][0])
+        read = self._plain_planes if self._is_plain else self._decoded_planes
+        planes = [plane for page in self._pages for plane in read(page, index)]
+        if any(plane is None for plane in planes):
+            return None
         return np.asarray(planes[0]) if len(planes) == 1 else np.concatenate(planes, axis=2)
+
+    def _decoded_planes(self, page: Any, index: int) -> Iterator[Any]:
+        for segment in range(index, len(page.dataoffsets), self._count):
+            data = self._bytes(page.dataoffsets[segment], page.databytecounts[segment]) or None
+            plane, _, _ = self._key.decode(
+                data, segment, jpegtables=page.jpegtables, jpegheader=self._key.jpegheader
+            )
+            yield None if plane is None else plane[0]
+
+    def _plain_planes(self, page: Any, index: int) -> Iterator[Any]:
+        planes, _, height, width, channels = self._key.shaped
+        dtype = np.dtype(self._key.dtype).newbyteorder(self._key.parent.byteorder)
+        row_bytes, top = width * channels * dtype.itemsize, index * PLAIN_ROWS
+        for plane in range(planes):
+            start = page.dataoffsets[0] + (plane * height + top) * row_bytes
+            data = self._bytes(start, min(PLAIN_ROWS, height - top) * row_bytes)
+            yield np.frombuffer(data, dtype).reshape(-1, width, channels)
+
+    def _bytes(self, start: int, count: int) -> bytes:
+        with self._file.lock:
+            self._file.seek(start)
+            return self._file.read(count)
 
 
 def _truncated() -> UnusableSlideError:

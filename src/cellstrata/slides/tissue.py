@@ -26,7 +26,7 @@ RIM_UM = 8
 
 # Brightest channel, in grey levels.
 BLACK = 12
-DARK = 55
+DARK = 70
 SOLID_UM = 60
 
 
@@ -50,9 +50,12 @@ def find_tissue(slide: Slide, thumbnail: Thumbnail) -> shapely.Geometry:
 
 def tissue_mask(pixels: Array, mpp: float) -> Array:
     contrast = _brightest(cv2.subtract(np.broadcast_to(_glass(pixels), pixels.shape), pixels))
+    # What is darker than its own surroundings counts too, in case the glass was misjudged.
+    local = cv2.morphologyEx(_darkest(pixels), cv2.MORPH_BLACKHAT, _square(5))
+    contrast = np.maximum(contrast, local)
     # Some converters fill what was not scanned with opaque black.
     black = _solid(_brightest(pixels) < BLACK, mpp)
-    contrast[cv2.dilate(black, np.ones((3, 3), np.uint8)) > 0] = 0
+    contrast[cv2.dilate(black, _square(3)) > 0] = 0
     otsu, _ = cv2.threshold(contrast, 0, 1, cv2.THRESH_OTSU)
     stained = contrast > np.clip(otsu, *STAINED_RANGE)
 
@@ -74,13 +77,17 @@ def tissue_mask(pixels: Array, mpp: float) -> Array:
 
 def _glass(pixels: Array) -> Array:
     """The colour of what is bright, grey and flat. Where nothing is, there is no glass to see."""
-    darkest = ~_brightest(~pixels)
-    flat = cv2.morphologyEx(darkest, cv2.MORPH_GRADIENT, np.ones((5, 5), np.uint8)) <= 6
-    # Pure white is left out: it is more often filling than glass, and needs no estimate.
-    bare = flat & (darkest >= 170) & (darkest < GLASS) & (_brightest(pixels) - darkest <= 20)
-    if not bare.any():
-        return np.full(3, GLASS, np.uint8)
-    return np.asarray(np.median(pixels[bare], axis=0), np.uint8)
+    darkest = _darkest(pixels)
+    tint = _brightest(pixels) - darkest
+    bare = (cv2.morphologyEx(darkest, cv2.MORPH_GRADIENT, _square(7)) <= 4) & (darkest >= 170)
+    white = darkest >= GLASS - 2
+    # White beside grey is filling beside glass, but white beside a tint is glass beside tissue.
+    for kind in (~white & (tint <= 8), white, tint <= 20):
+        candidates = bare & kind
+        if np.count_nonzero(candidates) > 0.01 * candidates.size:
+            candidates &= darkest >= np.percentile(darkest[candidates], 95) - 6
+            return np.asarray(np.rint(cv2.mean(pixels, candidates.view(np.uint8))[:3]), np.uint8)
+    return np.full(3, GLASS, np.uint8)
 
 
 def _has_dark_field(pixels: Array, mpp: float) -> bool:
@@ -90,7 +97,7 @@ def _has_dark_field(pixels: Array, mpp: float) -> bool:
     if background >= DARK or brightness.max() < background + BLACK:
         return False
     lit = brightness >= background + BLACK
-    solid_light = _solid(~_brightest(~pixels) >= DARK, mpp)
+    solid_light = _solid(_darkest(pixels) >= DARK, mpp)
     return bool(np.count_nonzero(solid_light) < 0.7 * np.count_nonzero(lit))
 
 
@@ -98,10 +105,18 @@ def _brightest(pixels: Array) -> Array:
     return np.asarray(np.maximum(np.maximum(pixels[..., 0], pixels[..., 1]), pixels[..., 2]))
 
 
+def _darkest(pixels: Array) -> Array:
+    return np.asarray(np.minimum(np.minimum(pixels[..., 0], pixels[..., 1]), pixels[..., 2]))
+
+
+def _square(side: int) -> Array:
+    return np.ones((side, side), np.uint8)
+
+
 def _solid(mask: Array, mpp: float) -> Array:
     """The parts of a mask that are wider than any nucleus."""
     side = round(SOLID_UM / mpp) | 1
-    return cv2.morphologyEx(mask.view(np.uint8), cv2.MORPH_OPEN, np.ones((side, side), np.uint8))
+    return cv2.morphologyEx(mask.view(np.uint8), cv2.MORPH_OPEN, _square(side))
 
 
 def _disc(diameter_um: float, mpp: float) -> Array:

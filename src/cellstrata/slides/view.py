@@ -14,6 +14,8 @@ from cellstrata.slides.slide import Slide
 LEVEL_SLACK = 1.1
 # This close to a whole number of a level's pixels, interpolating would only blur.
 SNAP = 0.02
+# Zooms are whole multiples of one over this, so that every box's edges are exact in float32.
+ZOOM_STEPS = 1024
 READ_SIDE = 2560
 # A bicubic filter's reach, in the coarser of its two grids.
 FILTER_REACH = 2
@@ -35,7 +37,7 @@ class View:
         self._level_box = Box(0, 0, level.width, level.height)
         self._binning = max(1, int(coarsest / level.downsample))
         binned = level.downsample * self._binning
-        self._zoom = wanted / binned
+        self._zoom = np.rint(wanted / binned * ZOOM_STEPS) / ZOOM_STEPS
         if np.abs(self._zoom - 1).max() <= SNAP:
             self._zoom = np.ones(2)
         x, y = self._zoom * binned

@@ -15,9 +15,17 @@ from cellstrata.training.stains import blotches
 
 Artefact = Callable[[Array, Array, Generator], tuple[Array, Array]]
 
-# Black, blue, green, red and yellow, as optical density.
+# Black, blue, two greens, teal, red and yellow, as optical density.
 INKS = np.array(
-    [(1, 1, 1), (1, 0.6, 0.12), (1, 0.3, 0.55), (0.15, 1, 0.9), (0.1, 0.3, 1)], np.float32
+    [
+        (1, 1, 1),
+        (1, 0.6, 0.12),
+        (1, 0.3, 0.55),
+        (1, 0.2, 0.35),
+        (1, 0.35, 0.3),
+        (0.15, 1, 0.9),
+        (0.1, 0.3, 1),
+    ]
 )
 
 
@@ -48,20 +56,46 @@ def glass(density: Array, foreground: Array, random: Generator) -> tuple[Array, 
     return density * (1 - bare[..., None]) + _dye(bare * (dirt + 0.02), hue), bare > 0.5
 
 
-def ink(density: Array, foreground: Array, random: Generator) -> tuple[Array, Array]:
-    """A pen stroke on the coverslip, or clumps of marking dye in the tissue."""
-    size = len(density)
-    colour = (INKS[random.integers(len(INKS))] + random.normal(0, 0.05, 3)).clip(0.05)
-    clumps = blotches(random, size, size // int(random.integers(3, 12)))
-    if random.random() < 0.5:
-        stroke = (_across(size, random) / random.uniform(2, 12)).clip(0, 1)
-        amount = stroke * (1 + random.uniform(0, 0.3) * clumps).clip(0) * random.uniform(0.4, 4)
-    else:
-        near_line = np.exp(-((_across(size, random) / random.uniform(5, 30)) ** 2))
-        grit = 0.3 * blotches(random, size, size // 2)
-        amount = ((clumps + grit + 2 * near_line - 2) * 3).clip(0, 1) * random.uniform(1.5, 4)
-        amount *= 1 - foreground
+def _ink_colour(random: Generator) -> Array:
+    return np.asarray((INKS[random.integers(len(INKS))] + random.normal(0, 0.04, 3)).clip(0.05))
+
+
+def pen(density: Array, foreground: Array, random: Generator) -> tuple[Array, Array]:
+    """A pen stroke on the coverslip."""
+    size, colour = len(density), _ink_colour(random)
+    uneven = 1 + random.uniform(0, 0.3) * blotches(
+        random, size, size // int(random.integers(3, 12))
+    )
+    stroke = (_across(size, random) / random.uniform(2, 12)).clip(0, 1)
+    amount = stroke * uneven.clip(0) * random.uniform(0.4, 4)
     return density + _dye(amount, colour), amount * colour.mean() > 2
+
+
+def marking_dye(density: Array, foreground: Array, random: Generator) -> tuple[Array, Array]:
+    """Grains and clumps of the ink that marks a surgical margin, often at a ragged edge."""
+    size, colour = len(density), _ink_colour(random)
+    distance = _across(size, random) + 7 * blotches(random, size, size // 10)
+    bare = (distance / 2).clip(0, 1) * (random.random() < 0.6)
+    clumps = blotches(random, size, size // int(random.integers(4, 10)))
+    grains = clumps + 0.6 * blotches(random, size, size // 3)
+    near_edge = np.exp(-((distance / random.uniform(12, 50)) ** 2))
+    amount = (grains + 2 * near_edge - random.uniform(1.3, 2.4)).clip(0, 3) * random.uniform(1, 3)
+    amount *= 1 - foreground * (1 - bare)
+    return density * (1 - bare[..., None]) + _dye(amount, colour), bare > 0.5
+
+
+def flakes(density: Array, foreground: Array, random: Generator) -> tuple[Array, Array]:
+    """Long ribbons on glass, as dark as the tissue's nuclei: keratin, and torn fibres."""
+    size = len(density)
+    bare = (_across(size, random) / 2).clip(0, 1)
+    colour = np.percentile(density, random.uniform(70, 99), axis=(0, 1))
+    widths = random.uniform(0.15, 0.6) * np.exp(0.4 * blotches(random, size, 8))
+    waves = np.sin(_across(size, random) / random.uniform(2, 6) + 2 * blotches(random, size, 6))
+    ribbons = (2 - 2 * np.abs(waves) / widths).clip(0, 1)
+    amount = (
+        bare * ribbons * (1 + 0.2 * blotches(random, size, size // 5)) * random.uniform(0.7, 1.4)
+    )
+    return density * (1 - bare[..., None]) + _dye(amount, colour), bare > 0.5
 
 
 def blood(density: Array, foreground: Array, random: Generator) -> tuple[Array, Array]:
@@ -93,4 +127,11 @@ def fold(density: Array, foreground: Array, random: Generator) -> tuple[Array, A
 
 
 # The chance of each, per crop.
-ARTEFACTS: dict[Artefact, float] = {glass: 0.03, ink: 0.04, blood: 0.05, fold: 0.025}
+ARTEFACTS: dict[Artefact, float] = {
+    glass: 0.02,
+    pen: 0.015,
+    marking_dye: 0.045,
+    flakes: 0.02,
+    blood: 0.04,
+    fold: 0.02,
+}

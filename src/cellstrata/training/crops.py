@@ -14,7 +14,7 @@ from cellstrata.training.examples import Example, Examples
 from cellstrata.training.recipe import Head, Recipe
 
 OVERSAMPLING = 2
-IMMUNOSTAIN_CHANCE = 0.12
+IMMUNOSTAIN_CHANCE = 0.14
 GLASS = (242, 242, 242)
 
 

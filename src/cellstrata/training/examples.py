@@ -37,7 +37,12 @@ class Examples:
 
 def load_examples(dataset: DatasetRecipe, classes: list[str]) -> Examples:
     examples = Examples(dataset, [], [])
-    for image, labels in labelled_images(dataset.path):
+    files = labelled_images(dataset.path)
+    # A misspelt name would put a held-out image into training, in silence.
+    for pattern in (*dataset.validation, *dataset.exclude, *dataset.mpp_of):
+        if not any(fnmatchcase(image.stem, pattern) for image, _ in files):
+            raise CellstrataError(f"{dataset.path} has no image named {pattern}; mend the recipe.")
+    for image, labels in files:
         if not _matches(image.stem, dataset.exclude):
             held_out = _matches(image.stem, dataset.validation)
             part = examples.validation if held_out else examples.training
@@ -69,7 +74,7 @@ def _matches(name: str, patterns: list[str]) -> bool:
 
 
 def _load(image: Path, labels: Path, dataset: DatasetRecipe, classes: list[str]) -> Example:
-    mpp = dataset.mpp_of.get(image.stem, dataset.mpp)
+    mpp = next((v for k, v in dataset.mpp_of.items() if fnmatchcase(image.stem, k)), dataset.mpp)
     with open_slide(image, mpp) as slide:
         whole = Box(0, 0, *slide.size)
         pixels = slide.read(0, whole)
@@ -82,6 +87,10 @@ def _load(image: Path, labels: Path, dataset: DatasetRecipe, classes: list[str])
     outlines[is_point] = shapely.buffer(outlines[is_point], POINT_RADIUS_UM / mpp)
     index = {name: number for number, name in enumerate(classes)}
     index |= {name: index[target] for name, target in dataset.classes.items()}
+    if "type" in dataset.teaches and (unknown := set(objects["class"].dropna()) - set(index)):
+        raise CellstrataError(
+            f"{labels} has the class {min(unknown)!r}, which the recipe lacks; map it in `classes`."
+        )
     types = np.array([UNKNOWN_TYPE, *(index.get(name, UNKNOWN_TYPE) for name in objects["class"])])
     ids = label_image(outlines, pixels.shape[1], pixels.shape[0])
     return Example(pixels, mpp, outlines, ids, types)

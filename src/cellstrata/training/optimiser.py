@@ -46,7 +46,8 @@ def _orthogonalised(matrix: Tensor) -> Tensor:
 
 
 def make_optimisers(network: nn.Module, learning_rate: float) -> list[torch.optim.Optimizer]:
-    kernels, others = [], []
+    kernels: list[Tensor] = []
+    others: list[Tensor] = []
     for name, parameter in network.named_parameters():
         # Not the stem, the depthwise kernels or the heads: they mix too few channels.
         mixes_channels = parameter.ndim == 4 and parameter.shape[1] > 3 and "head" not in name

@@ -1,25 +1,23 @@
 """From a recipe to a model folder."""
 
-import warnings
 from collections.abc import Callable
 from pathlib import Path
-
-import torch
-from safetensors.torch import save
 
 from cellstrata.errors import CellstrataError
 from cellstrata.files import replacing
 from cellstrata.methods.strata.decode import Decoding
-from cellstrata.methods.strata.network import Strata
 from cellstrata.models import card as cards
+from cellstrata.models.model import OnnxNetwork
 from cellstrata.training.crops import Batches
 from cellstrata.training.examples import Examples, load_examples
 from cellstrata.training.loop import training_checkpoints
 from cellstrata.training.recipe import Recipe
+from cellstrata.training.saving import save_network
 from cellstrata.training.validation import Validation
 
 STATE_FILE = "checkpoint.pt"
 RECIPE_FILE = "recipe.json"
+CALIBRATION_BATCHES = 8
 
 
 def train_model(recipe: Recipe, out: Path, report: Callable[[str], None]) -> None:
@@ -31,34 +29,19 @@ def train_model(recipe: Recipe, out: Path, report: Callable[[str], None]) -> Non
     with replacing(out / RECIPE_FILE) as partial:
         partial.write_bytes(_fixed_settings(recipe))
 
-    for checkpoint in training_checkpoints(recipe, Batches(datasets, recipe), out / STATE_FILE):
-        validation = Validation(checkpoint.network, datasets, recipe)
+    batches = Batches(datasets, recipe)
+    samples = [batches[step]["pixels"] for step in range(CALIBRATION_BATCHES)]
+    for checkpoint in training_checkpoints(recipe, batches, out / STATE_FILE):
+        save_network(checkpoint.network, samples, out)
+        validation = Validation(OnnxNetwork(out / cards.NETWORK_FILE), datasets, recipe)
         decoding = validation.best_decoding() if checkpoint.step >= recipe.steps else Decoding()
         scores = validation.panoptic_quality(decoding)
         card = _card(recipe, datasets, checkpoint.step, decoding, scores)
-        save_model(checkpoint.network, card, out)
+        with replacing(out / cards.CARD_FILE) as partial:
+            partial.write_text(card.model_dump_json(indent=2) + "\n", encoding="utf-8")
         figures = checkpoint.losses | {f"PQ {name}": value for name, value in scores.items()}
         listed = "".join(f", {name} {value:.3f}" for name, value in figures.items())
         report(f"step {checkpoint.step} of {recipe.steps}{listed}")
-
-
-def save_model(network: Strata, card: cards.Card, out: Path) -> None:
-    with replacing(out / cards.WEIGHTS_FILE) as partial:
-        partial.write_bytes(save({k: v.contiguous() for k, v in network.state_dict().items()}))
-    # The newer exporter records source paths in the file, and takes many times as long.
-    with replacing(out / cards.NETWORK_FILE) as partial, warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(
-            network,
-            (torch.zeros(1, 64, 64, 3, dtype=torch.uint8),),
-            str(partial),
-            input_names=["pixels"],
-            output_names=["maps", "types"],
-            dynamic_axes={"pixels": [0, 1, 2], "maps": [0, 2, 3], "types": [0, 2, 3]},
-            opset_version=17,
-            dynamo=False,
-        )
-    with replacing(out / cards.CARD_FILE) as partial:
-        partial.write_text(card.model_dump_json(indent=2) + "\n", encoding="utf-8")
 
 
 def _fixed_settings(recipe: Recipe) -> bytes:

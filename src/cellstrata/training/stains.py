@@ -70,11 +70,25 @@ def immunostained(density: Array, ids: Array, random: Generator) -> Array:
     else:
         patches = (2 * blotches(random, size, 3) + random.uniform(0, 2)).clip(0, 1)
         grain = 1 + 0.15 * blotches(random, size, size // 3)
-        around = 1 - nuclei * random.uniform(0.45, 0.95)
-        brown = brown + patches * tissue * grain * around * random.uniform(0.6, 2.6)
+        around = 1 - nuclei * random.uniform(0.3, 0.9)
+        membranes = _membranes(size, random) * (1 - nuclei) * random.uniform(0, 1.2)
+        cytoplasm = (tissue * grain + membranes * tissue.clip(0, 0.7)) * around
+        brown = brown + patches * cytoplasm * random.uniform(0.6, 2.6)
     dyes = np.stack([BLUED_HAEMATOXYLIN, DAB, np.full(3, 0.5)]) + random.normal(0, 0.04, (3, 3))
     mixed = np.stack([counterstain, brown, tissue * random.uniform(0, 0.25)], axis=2)
     return np.asarray(mixed @ dyes.astype(np.float32))
+
+
+def _membranes(size: int, random: Generator) -> Array:
+    """A mesh of thin lines with some thick streaks, stretched as in columnar epithelium."""
+    cells = random.permutation([size // 8, size // int(random.integers(8, 40))]).clip(2)
+    mesh, streaks = (
+        cv2.resize(
+            random.standard_normal(cells, np.float32), (size, size), None, 0, 0, cv2.INTER_CUBIC
+        )
+        for _ in range(2)
+    )
+    return np.asarray(np.exp(-((mesh / 0.25) ** 2)) + 1.5 * (streaks - 0.8).clip(0, 1))
 
 
 def scanned(density: Array, random: Generator) -> Array:

@@ -9,7 +9,7 @@ from cellstrata.methods.strata.targets import UNKNOWN_TYPE
 ENCODER = "mobilenetv4_conv_small.e2400_r224_in1k"
 # (channels, 3x3 convolutions) at strides 8, 4 and 2. Multiples of 16 fill the CPU's vectors.
 DECODER_LEVELS = ((96, 2), (48, 3), (32, 1))
-MAP_COUNT = 4  # foreground logit, flow x, flow y, depth logit
+OUTPUT_NAMES = ["foreground", "flow", "depth", "types"]
 
 
 class DecoderLevel(nn.Module):
@@ -54,9 +54,12 @@ class Strata(nn.Module):
             )
         )
         self.type_head = nn.Conv2d(DECODER_LEVELS[1][0], class_count, 1)
-        self.map_head = nn.Conv2d(DECODER_LEVELS[2][0], MAP_COUNT * 4, 1)
+        # Each head gives the four pixels under a feature. Apart, each gets its own 8-bit range.
+        self.map_heads = nn.ModuleList(
+            nn.Conv2d(DECODER_LEVELS[2][0], 4 * channels, 1) for channels in (1, 2, 1)
+        )
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
         features = (pixels.permute(0, 3, 1, 2).float() - 160) / 60
         skips = []
         for stage in self.encoder:
@@ -66,12 +69,13 @@ class Strata(nn.Module):
         for level, skip in zip(self.decoder, skips[-2::-1], strict=True):
             features = level(features, skip)
             levels.append(features)
-        return functional.pixel_shuffle(self.map_head(levels[2]), 2), self.type_head(levels[1])
+        maps = (functional.pixel_shuffle(head(levels[2]), 2) for head in self.map_heads)
+        return *maps, self.type_head(levels[1])
 
 
-def losses(outputs: tuple[Tensor, Tensor], batch: dict[str, Tensor]) -> dict[str, Tensor]:
+def losses(outputs: tuple[Tensor, ...], batch: dict[str, Tensor]) -> dict[str, Tensor]:
     """The terms to add up. A crop counts only for the heads that its dataset teaches."""
-    maps, types = outputs[0].contiguous(), outputs[1]
+    foreground, flow, depth, types = (output.contiguous() for output in outputs)
     truth = batch["maps"]
     has_foreground, has_geometry, has_type = (
         batch[f"teaches_{head}"].float()[:, None, None]
@@ -79,11 +83,11 @@ def losses(outputs: tuple[Tensor, Tensor], batch: dict[str, Tensor]) -> dict[str
     )
     cross_entropy = functional.binary_cross_entropy_with_logits
 
-    found, wanted = maps[:, 0].sigmoid() * has_foreground, truth[:, 0] * has_foreground
+    found, wanted = foreground[:, 0].sigmoid() * has_foreground, truth[:, 0] * has_foreground
     dice = 1 - (2 * (found * wanted).sum() + 1) / (found.square().sum() + wanted.square().sum() + 1)
 
     weight = (batch["weight"] + 0.05) * has_geometry
-    error = maps[:, 1:3] - truth[:, 1:3]
+    error = flow - truth[:, 1:3]
     # The flow's differences are what tell two touching nuclei from one.
     across = error.diff(dim=3).square().sum(1) * weight[:, :, 1:].minimum(weight[:, :, :-1])
     down = error.diff(dim=2).square().sum(1) * weight[:, 1:].minimum(weight[:, :-1])
@@ -95,8 +99,8 @@ def losses(outputs: tuple[Tensor, Tensor], batch: dict[str, Tensor]) -> dict[str
         types, batch["types"], ignore_index=UNKNOWN_TYPE, reduction="none", label_smoothing=0.02
     )
     return {
-        "foreground": cross_entropy(maps[:, 0], truth[:, 0], has_foreground) + 0.5 * dice,
+        "foreground": cross_entropy(foreground[:, 0], truth[:, 0], has_foreground) + 0.5 * dice,
         "flow": 3 * (error.square().sum(1) * weight).mean() + 4 * (across.mean() + down.mean()),
-        "depth": 2 * cross_entropy(maps[:, 3], truth[:, 3], has_geometry),
-        "type": 0.02 * (type_error * type_weight).sum() / len(types),
+        "depth": 2 * cross_entropy(depth[:, 0], truth[:, 3], has_geometry),
+        "type": 0.03 * (type_error * type_weight).sum() / len(types),
     }

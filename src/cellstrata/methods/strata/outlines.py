@@ -3,13 +3,15 @@
 import numpy as np
 import shapely
 
-from cellstrata.geometry import Array, Geometries
+from cellstrata.geometry import Array, Geometries, Point
 
-# East, south, west and north, as (x, y).
-HEADINGS = np.array([(1, 0), (0, 1), (-1, 0), (0, -1)])
+# The way out of a patch, as x + iy, when its rim is followed east, south, west and north.
+OUTWARD = np.array([-1j, 1, 1j, -1])
 
 
-def smooth_outlines(labels: Array, first_pixels: Array, level: Array) -> Geometries:
+def smooth_outlines(
+    labels: Array, first_pixels: Array, level: Array, origin: Point = (0, 0)
+) -> Geometries:
     """The outer ring of each patch, given the flat index of its first pixel.
 
     A ring crosses between two pixels where `level` passes zero, and halfway between two
@@ -17,17 +19,16 @@ def smooth_outlines(labels: Array, first_pixels: Array, level: Array) -> Geometr
     """
     width = labels.shape[1] + 2
     rows, columns = np.divmod(first_pixels, labels.shape[1])
-    strides = HEADINGS @ (1, width)
+    strides = np.array([1, width, -1, -width])
     ring, inside, heading = _walk(
         np.pad(labels, 1).ravel(), (rows + 1) * width + columns + 1, strides
     )
 
-    outward = (heading - 1) % 4
     levels = np.pad(level, 1, mode="edge").ravel()
-    near, far = levels[inside], levels[inside + strides[outward]]
-    share = np.divide(near, near - far, out=np.full_like(near, 0.5), where=far < 0)
-    centres = np.column_stack(np.divmod(inside, width)[::-1]) - 0.5
-    points = centres + HEADINGS[outward] * share[:, None]
+    near, far = levels[inside], levels[inside + strides[heading - 1]]
+    share = np.divide(near, near - far, out=np.full_like(near, 0.5), where=far <= 0)
+    row, column = np.divmod(inside, width)
+    points = column + 1j * row - (0.5 + 0.5j) + OUTWARD[heading] * share
 
     lengths = np.bincount(ring, minlength=len(first_pixels))
     start, length = (lengths.cumsum() - lengths)[ring], lengths[ring]
@@ -40,19 +41,22 @@ def smooth_outlines(labels: Array, first_pixels: Array, level: Array) -> Geometr
         weight * points[start + (position + shift) % length]
         for shift, weight in enumerate(np.array([-1, 1, 6, 8, 6, 1, -1]) / 20, start=-3)
     )
-    smoothed = np.clip(smoothed, 0, labels.shape[::-1])
+    smoothed = (
+        np.clip(np.column_stack([smoothed.real, smoothed.imag]), 0, labels.shape[::-1]) + origin
+    )
     return np.asarray(shapely.polygons(shapely.linearrings(smoothed, indices=ring[kept])))
 
 
 def _walk(labels: Array, starts: Array, strides: Array) -> tuple[Array, Array, Array]:
     """Follow all rims clockwise in step. Gives ring, pixel and heading of each pixel edge."""
-    ring, pixel, heading = np.arange(len(starts)), starts, np.zeros_like(starts)
+    ring, pixel, heading = np.arange(len(starts)), starts, np.zeros(len(starts), np.int8)
     visited = [(ring, pixel, heading)]
     while len(ring):
         ahead = pixel + strides[heading]
         ahead_left = ahead + strides[heading - 1]
-        goes_on = labels[ahead] == labels[pixel]
-        turns_left = goes_on & (labels[ahead_left] == labels[pixel])
+        own = labels[pixel]
+        goes_on = labels[ahead] == own
+        turns_left = goes_on & (labels[ahead_left] == own)
         pixel = np.where(turns_left, ahead_left, np.where(goes_on, ahead, pixel))
         heading = (heading - turns_left + ~goes_on) % 4
         still_open = (pixel != starts[ring]) | (heading != 0)

@@ -1,0 +1,84 @@
+"""What the benchmarks share: the data, the installed command, and a slide to time."""
+
+import argparse
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import tifffile
+from PIL import Image
+
+COMMAND = Path(sys.executable).with_name("cellstrata")
+MOSAIC_MPP = 0.25
+TILE = 256
+
+
+class Run(NamedTuple):
+    seconds: float
+    peak_megabytes: float
+
+
+def parser(description: str) -> argparse.ArgumentParser:
+    arguments = argparse.ArgumentParser(description=description)
+    default = Path(__file__).resolve().parents[2] / "shared" / "data"
+    arguments.add_argument("--data", type=Path, default=default, help="folder of the datasets")
+    return arguments
+
+
+def run_command(*arguments: object) -> Run:
+    """From the start of the process to its end."""
+    start = time.perf_counter()
+    process = subprocess.Popen([COMMAND, *map(str, arguments)], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"cellstrata {arguments[0]} failed")
+    unit = 1 if sys.platform == "darwin" else 1024
+    return Run(time.perf_counter() - start, usage.ru_maxrss * unit / 1e6)
+
+
+def write_mosaic(data: Path, path: Path, images_a_side: int) -> float:
+    """A JPEG pyramid of MoNuSeg's test images, all tissue, with Aperio's levels. Gives its mm²."""
+    files = sorted((data / "monuseg" / "test" / "images").iterdir())
+    images = np.stack([Image.open(file).convert("RGB") for file in files])
+    order = np.random.default_rng(0).permutation(images_a_side**2) % len(images)
+    with tifffile.TiffWriter(path, bigtiff=True) as tiff:
+        for downsample in (1, 4, 16):
+            side = images.shape[1] * images_a_side // downsample
+            tiff.write(
+                _tiles(images, order.reshape(images_a_side, -1), downsample),
+                shape=(side, side, 3),
+                dtype=np.uint8,
+                tile=(TILE, TILE),
+                compression="jpeg",
+                compressionargs={"level": 80},
+                resolution=(1e4 / MOSAIC_MPP / downsample,) * 2,
+                resolutionunit="centimeter",
+                subfiletype=int(downsample > 1),
+                metadata=None,
+            )
+    return (images.shape[1] * images_a_side * MOSAIC_MPP / 1000) ** 2
+
+
+def _tiles(images: np.ndarray, order: np.ndarray, downsample: int):
+    """A tile at a time: a child's peak memory, as the system reports it, starts at its parent's."""
+    size = images.shape[1]
+    side = size * len(order) // downsample
+    for top in range(0, side, TILE):
+        for left in range(0, side, TILE):
+            y, x = (
+                np.arange(start * downsample, min(start + TILE, side) * downsample)
+                for start in (top, left)
+            )
+            tile = np.empty((len(y), len(x), 3), np.uint8)
+            for row in np.unique(y // size):
+                band = [
+                    images[order[row, c]][y[y // size == row] % size] for c in np.unique(x // size)
+                ]
+                tile[y // size == row] = np.hstack(band)[:, x[0] % size :][:, : len(x)]
+            shape = len(x) // downsample, len(y) // downsample
+            yield cv2.resize(tile, shape, interpolation=cv2.INTER_AREA)

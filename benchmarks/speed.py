@@ -1,0 +1,49 @@
+"""Time the whole command against StarDist's network alone, in turns, and take peak memory."""
+
+import subprocess
+import tempfile
+from pathlib import Path
+from statistics import median
+
+from common import parser, run_command, write_mosaic
+
+import cellstrata
+
+
+def stardist_seconds(python: Path, area: float) -> float:
+    script = Path(__file__).with_name("stardist_network.py")
+    done = subprocess.run([python, script, str(area)], capture_output=True, text=True)
+    if done.returncode:
+        raise SystemExit(done.stderr)
+    return float(done.stdout.split()[-1])
+
+
+def main() -> None:
+    arguments = parser(__doc__)
+    arguments.add_argument("--stardist-python", type=Path, help="without it, the peer is left out")
+    arguments.add_argument("--side", type=int, default=12, help="images a side; 12 make 9 mm²")
+    arguments.add_argument("--repeats", type=int, default=3)
+    options = arguments.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        slide, out = Path(scratch, "mosaic.tif"), Path(scratch, "out")
+        area = write_mosaic(options.data, slide, options.side)
+        ours, peer = [], []
+        for _ in range(options.repeats):
+            ours.append(run_command("segment", slide, "-o", out))
+            print(f"cellstrata {ours[-1].seconds:.2f} s, {ours[-1].peak_megabytes:.0f} MB")
+            if options.stardist_python:
+                peer.append(stardist_seconds(options.stardist_python, area))
+                print(f"StarDist's network {peer[-1]:.2f} s")
+        export = run_command("export", out / "mosaic", "-o", out / "mosaic.geojson")
+        run = cellstrata.load(out / "mosaic").run
+    seconds = median(each.seconds for each in ours)
+    print(f"{area:g} mm², {sum(run.counts.values()):,} nuclei, stages {run.seconds}")
+    print(f"export: {export.seconds:.2f} s, {export.peak_megabytes:.0f} MB")
+    print(f"cellstrata, median: {seconds:.2f} s, {seconds / area:.2f} s/mm²")
+    if peer:
+        print(f"StarDist's network, median: {median(peer):.2f} s, {median(peer) / area:.2f} s/mm²")
+        print(f"ratio: {median(peer) / seconds:.2f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,58 @@
+import json
+
+import cv2
+import numpy as np
+import shapely
+import tifffile
+
+from cellstrata.geometry import Box
+from cellstrata.slides.slide import open_slide
+
+
+def pixels_of(image, mpp=0.5):
+    with open_slide(image, mpp) as slide:
+        return slide.read(0, Box(0, 0, *slide.size))
+
+
+def per_cm(mpp):
+    """tifffile's arguments for a pixel size."""
+    return {"resolution": (1e4 / mpp, 1e4 / mpp), "resolutionunit": "centimeter"}
+
+
+def halved(pixels):
+    height, width = (side // 2 for side in pixels.shape[:2])
+    even = pixels[: 2 * height, : 2 * width]
+    return cv2.resize(even, (width, height), interpolation=cv2.INTER_AREA)
+
+
+def write_geojson(path, *geometries, encoding="utf-8"):
+    features = [{"type": "Feature", "geometry": g.__geo_interface__} for g in geometries]
+    path.write_text(json.dumps({"type": "FeatureCollection", "features": features}), encoding)
+    return path
+
+
+def centres(segmentation):
+    return shapely.get_coordinates(segmentation.objects.centroid)
+
+
+def write_leica(path, pixels, offset, canvas):
+    """A slide at 0.5 µm/px whose scan covers only part of the canvas, as MIRAX scans do."""
+    height, width = pixels.shape[:2]
+    x, y, canvas_width, canvas_height = np.array([*offset, *canvas]) * 500
+    description = f"""<?xml version="1.0"?>
+    <scn xmlns="http://www.leica-microsystems.com/scn/2010/10/01">
+      <collection sizeX="{canvas_width}" sizeY="{canvas_height}"><image>
+        <pixels><dimension sizeX="{width}" sizeY="{height}" r="0" ifd="0"/></pixels>
+        <view sizeX="{width * 500}" sizeY="{height * 500}" offsetX="{x}" offsetY="{y}"/>
+        <scanSettings>
+          <objectiveSettings><objective>20</objective></objectiveSettings>
+          <illuminationSettings>
+            <illuminationSource>brightfield</illuminationSource>
+          </illuminationSettings>
+        </scanSettings>
+      </image></collection>
+    </scn>"""
+    tifffile.imwrite(
+        path, pixels, tile=(64, 64), description=description, metadata=None, **per_cm(0.5)
+    )
+    return path
