@@ -1,7 +1,7 @@
 # Each target sets up the environment that it needs.
 PYTHON ?= python3
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint benchmark nuclei
 
 demo: .venv-demo/installed
 	.venv-demo/bin/cellstrata demo
@@ -19,6 +19,10 @@ benchmark: .venv-demo/installed .venv-stardist/installed
 	.venv-demo/bin/python benchmarks/accuracy.py
 	.venv-demo/bin/python benchmarks/block_size.py
 	.venv-demo/bin/python benchmarks/speed.py --stardist-python .venv-stardist/bin/python
+
+# Goes on from its checkpoint, on a CUDA GPU if there is one.
+nuclei: .venv/installed
+	.venv/bin/cellstrata train recipes/nuclei.toml -o runs/nuclei
 
 .venv/installed: PACKAGES = -e ".[train,dev]"
 .venv-demo/installed: PACKAGES = -e .

@@ -26,6 +26,13 @@ def test_the_demo_says_where_its_picture_is_and_needs_no_pytorch(tmp_path):
     assert not {"torch", "timm", "onnx"} & imported(done)
 
 
+def test_a_run_leaves_no_telemetry_in_the_home_folder(tmp_path, monkeypatch):
+    for name in ("ORT_DISABLE_TELEMETRY", "CI", "XDG_CACHE_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    assert run("demo", cwd=tmp_path, HOME=str(tmp_path)).returncode == 0
+    assert [path.name for path in tmp_path.iterdir()] == ["cellstrata-demo"]
+
+
 def test_help_loads_no_numerical_library(tmp_path):
     done = run("--help", cwd=tmp_path, PYTHONPROFILEIMPORTTIME="1")
     assert "segment" in done.stdout

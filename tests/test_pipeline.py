@@ -91,6 +91,12 @@ def test_blocks_keep_their_contract(seed, size):
         assert core.grown(20).within(window) == core.grown(20).within(extent)
 
 
+def test_specks_in_a_blocks_corners_do_not_cost_the_glass_between_them():
+    specks = shapely.MultiPoint([(20, 20), (1250, 30), (600, 1260)]).buffer(10)
+    blocks = list(plan_blocks(specks, Box(0, 0, 1280, 1280), 1280, margin=144, stride=16))
+    assert [block.core.width for block in blocks] == [20, 20, 20]
+
+
 def test_work_is_not_taken_far_ahead_of_its_use():
     taken = []
     with start_workers(2) as workers:

@@ -1,5 +1,6 @@
 """Find nuclei in pathology images, on a CPU."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,9 @@ __all__ = [
     "segment",
     "train",
 ]
+
+# ONNX Runtime reports to its maker unless this is set before it is first imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 # Imported on first use, so that `cellstrata --help` does not wait for the numerical libraries.
 _MODULES = {

@@ -39,7 +39,7 @@ def stream_objects(
     to_view = (1 / view.scale[0], 1 / view.scale[1])
     area = moved(job.coverage, to_view)
     blocks = list(plan_blocks(area, view.box, job.block_size, job.model.margin, job.model.stride))
-    work = np.cumsum([block.window.width * block.window.height for block in blocks])
+    work = np.cumsum([block.cost for block in blocks])
     shapely.prepare(area)
     seams, next_id = Seams(), 1
     tables = workers.map(partial(segment_block, job, view), blocks)

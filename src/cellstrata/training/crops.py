@@ -15,6 +15,7 @@ from cellstrata.training.recipe import Head, Recipe
 
 OVERSAMPLING = 2
 IMMUNOSTAIN_CHANCE = 0.14
+MAX_CLASS_WEIGHT = 5
 GLASS = (242, 242, 242)
 
 
@@ -26,13 +27,15 @@ class Batches:
         shares = np.array([dataset.recipe.share for dataset in datasets])
         self.cumulative_share = shares.cumsum() / shares.sum()
         self.chances = [_chances(dataset.training) for dataset in datasets]
+        self.class_weights = _class_weights(datasets, len(recipe.classes))
 
     def __getitem__(self, step: int) -> dict[str, Array]:
         random = np.random.default_rng([self.recipe.seed, step])
         # Evenly spaced draws give each batch nearly the recipe's mix of datasets.
         draws = (np.arange(self.recipe.batch_size) + random.random()) / self.recipe.batch_size
         crops = [self._crop(index, random) for index in self.cumulative_share.searchsorted(draws)]
-        return {key: np.stack([crop[key] for crop in crops]) for key in crops[0]}
+        batch = {key: np.stack([crop[key] for crop in crops]) for key in crops[0]}
+        return batch | {"class_weights": self.class_weights}
 
     def _crop(self, index: int, random: Generator) -> dict[str, Array]:
         dataset, size = self.datasets[index], self.recipe.crop_size
@@ -62,6 +65,15 @@ def _chances(examples: list[Example]) -> Array:
     """Images rich in nuclei are drawn more often, but empty ones are still seen."""
     weights = np.sqrt([len(example.outlines) + 20 for example in examples])
     return np.asarray(weights / weights.sum())
+
+
+def _class_weights(datasets: list[Examples], class_count: int) -> Array:
+    """Rare classes weigh more, or they would never be predicted."""
+    counts = np.ones(class_count)
+    for dataset in datasets:
+        for example in dataset.training if "type" in dataset.recipe.teaches else ():
+            counts += np.bincount(example.types[example.types >= 0], minlength=class_count)
+    return np.asarray(np.sqrt(counts.max() / counts).clip(max=MAX_CLASS_WEIGHT), np.float32)
 
 
 def _reduced(fine: Array) -> Array:

@@ -32,7 +32,6 @@ def training_checkpoints(
 ) -> Iterator[Checkpoint]:
     """Train up to `recipe.steps`, and yield at each checkpoint."""
     torch.manual_seed(recipe.seed)
-    torch.set_flush_denormal(True)
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     resuming = state_file.exists()
     network = Strata(len(recipe.classes), pretrained=recipe.pretrained and not resuming)

@@ -95,6 +95,7 @@ def losses(outputs: tuple[Tensor, ...], batch: dict[str, Tensor]) -> dict[str, T
     type_weight = (batch["types"] != UNKNOWN_TYPE) * has_type
     # Points label far fewer pixels than outlines do; the root evens out their crops' say.
     type_weight = type_weight / (type_weight.sum((1, 2), keepdim=True) + 10).sqrt()
+    type_weight = type_weight * batch["class_weights"][batch["types"]]
     type_error = functional.cross_entropy(
         types, batch["types"], ignore_index=UNKNOWN_TYPE, reduction="none", label_smoothing=0.02
     )
