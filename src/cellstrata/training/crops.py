@@ -46,7 +46,7 @@ class Batches:
         # DAB and artefacts are placed by where the nuclei are, which points do not tell.
         outlined = "foreground" in teaches
         if outlined and random.random() < IMMUNOSTAIN_CHANCE:
-            density = stains.immunostained(density, ids, random)
+            density = stains.immunostained(density, ids, example.types, random)
         else:
             density = stains.restained(density, random)
         for artefact, chance in ARTEFACTS.items():

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 WARM_UP_STEPS = 100
-DECAY_SHARE = 0.5
+DECAY_SHARE = 0.6
 WEIGHT_DECAY = 0.05
 
 

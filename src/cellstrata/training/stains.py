@@ -42,10 +42,10 @@ def restained(density: Array, random: Generator) -> Array:
     return np.asarray(grey + (result - grey) * saturation)
 
 
-def immunostained(density: Array, ids: Array, random: Generator) -> Array:
+def immunostained(density: Array, ids: Array, types: Array, random: Generator) -> Array:
     """H&E redrawn as haematoxylin with DAB, in some nuclei or in the cytoplasm around them.
 
-    `ids` may be drawn at a finer grid than `density`.
+    `ids` may be drawn at a finer grid than `density`; `types[id]` is negative where unknown.
     """
     size = len(density)
 
@@ -68,9 +68,14 @@ def immunostained(density: Array, ids: Array, random: Generator) -> Array:
         brown = brown + stained * (0.25 + blue)
         counterstain = counterstain * (1 - stained.clip(0, 1) * random.uniform(0.2, 0.8))
     else:
-        patches = (2 * blotches(random, size, 3) + random.uniform(0, 2)).clip(0, 1)
+        typed = types[ids]
+        if typed.max() >= 0:  # a marker stains one kind of cell
+            marked = softened(typed == random.choice(typed[typed >= 0]), 6)
+            patches = (marked * 12 - random.uniform(0.3, 1.2)).clip(0, 1)
+        else:
+            patches = (2 * blotches(random, size, 3) + random.uniform(0, 2)).clip(0, 1)
         grain = 1 + 0.15 * blotches(random, size, size // 3)
-        around = 1 - nuclei * random.uniform(0.3, 0.9)
+        around = 1 - nuclei * random.uniform(0.2, 0.9)
         membranes = _membranes(size, random) * (1 - nuclei) * random.uniform(0, 1.2)
         cytoplasm = (tissue * grain + membranes * tissue.clip(0, 0.7)) * around
         brown = brown + patches * cytoplasm * random.uniform(0.6, 2.6)
