@@ -89,6 +89,16 @@ def test_a_truncated_file_is_refused(name, share, tmp_path, micrograph):
     assert "truncated" in refusal(path, tmp_path, mpp=0.5)
 
 
+def test_a_pyramid_that_lost_only_its_last_level_is_refused(tmp_path, micrograph):
+    path = tmp_path / "a.tif"
+    for level in (micrograph, micrograph[::2, ::2]):
+        tifffile.imwrite(path, level, tile=(64, 64), append=True, metadata=None)
+    with tifffile.TiffFile(path) as tiff:
+        end_of_first = tiff.pages[1].offset
+    path.write_bytes(path.read_bytes()[:end_of_first])
+    assert "truncated" in refusal(path, tmp_path, mpp=0.5)
+
+
 @pytest.mark.parametrize("options", [{}, {"resolution": (72, 72)}, per_cm(0.001), per_cm(8)])
 def test_a_missing_or_absurd_pixel_size_is_never_guessed(options, tmp_path, micrograph):
     tifffile.imwrite(tmp_path / "a.tif", micrograph, **options)

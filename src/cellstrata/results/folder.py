@@ -65,7 +65,7 @@ def publish(draft: Path, stem: str) -> Path:
     """
     source = read_run(draft).slide.source
     for number in itertools.count(1):
-        folder = draft.with_name(stem if number == 1 else f"{stem}-{number}")
+        folder = draft.parent / (stem if number == 1 else f"{stem}-{number}")
         if _source_of(folder) == source:
             # Without its record, a half-replaced folder does not pass for a result.
             (folder / RUN_FILE).unlink()

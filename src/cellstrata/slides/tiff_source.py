@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPageSeries
@@ -38,7 +38,7 @@ class TiffSource:
             raise
 
     def _open_levels(self) -> None:
-        if not self._tiff.series:
+        if not self._tiff.pages or _lacks_pages(self._tiff):
             raise _truncated()
         self._tiff.filehandle.set_lock(True)
         series = slide_levels(self._tiff)
@@ -146,6 +146,14 @@ class _TiffLevel:
         with self._file.lock:
             self._file.seek(start)
             return self._file.read(count)
+
+
+def _lacks_pages(tiff: TiffFile) -> bool:
+    """Whether the last page points on, past the file's end. tifffile only logs that."""
+    tiff.filehandle.seek(tiff.pages.next_page_offset)
+    pointer = tiff.filehandle.read(tiff.tiff.offsetsize)
+    order: Literal["little", "big"] = "little" if tiff.byteorder == "<" else "big"
+    return int.from_bytes(pointer, order) >= tiff.filehandle.size
 
 
 def _truncated() -> UnusableSlideError:
