@@ -46,7 +46,9 @@ class Batches:
         # DAB and artefacts are placed by where the nuclei are, which points do not tell.
         outlined = "foreground" in teaches
         if outlined and random.random() < IMMUNOSTAIN_CHANCE:
-            density = stains.immunostained(density, ids, example.types, random)
+            names = np.array([*self.recipe.classes, ""])[example.types]
+            is_epithelial = names == "epithelial" if "type" in teaches else None
+            density = stains.immunostained(density, ids, is_epithelial, random)
         else:
             density = stains.restained(density, random)
         for artefact, chance in ARTEFACTS.items():

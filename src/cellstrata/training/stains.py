@@ -42,10 +42,12 @@ def restained(density: Array, random: Generator) -> Array:
     return np.asarray(grey + (result - grey) * saturation)
 
 
-def immunostained(density: Array, ids: Array, types: Array, random: Generator) -> Array:
+def immunostained(
+    density: Array, ids: Array, is_epithelial: Array | None, random: Generator
+) -> Array:
     """H&E redrawn as haematoxylin with DAB, in some nuclei or in the cytoplasm around them.
 
-    `ids` may be drawn at a finer grid than `density`; `types[id]` is negative where unknown.
+    `ids` may be drawn at a finer grid than `density`. `is_epithelial[id]` may not be known.
     """
     size = len(density)
 
@@ -59,7 +61,7 @@ def immunostained(density: Array, ids: Array, types: Array, random: Generator) -
     nuclei = softened(ids > 0, random.uniform(0.7, 1.5))
     counterstain = blue * (1 - random.uniform(0, 0.7) * (1 - nuclei)) * random.uniform(0.6, 1.5)
     brown = tissue * random.uniform(0, 0.15)
-    if random.random() < 0.4:
+    if random.random() < 0.35:
         positive = (random.random(ids.max() + 1) < random.uniform(0.1, 1)) * random.uniform(
             0.4, 2.5, ids.max() + 1
         )
@@ -68,15 +70,18 @@ def immunostained(density: Array, ids: Array, types: Array, random: Generator) -
         brown = brown + stained * (0.25 + blue)
         counterstain = counterstain * (1 - stained.clip(0, 1) * random.uniform(0.2, 0.8))
     else:
-        typed = types[ids]
-        if typed.max() >= 0:  # a marker stains one kind of cell
-            marked = softened(typed == random.choice(typed[typed >= 0]), 6)
-            patches = (marked * 12 - random.uniform(0.3, 1.2)).clip(0, 1)
-        else:
+        # Sheets of stained cells with a mesh of membranes are epithelium. Others stain singly.
+        mesh = random.uniform(0.2, 1.4)
+        if is_epithelial is None:
             patches = (2 * blotches(random, size, 3) + random.uniform(0, 2)).clip(0, 1)
+        elif is_epithelial[ids].any():
+            patches = (softened(is_epithelial[ids], 9) * 16 - random.uniform(0.3, 1.2)).clip(0, 1)
+        else:
+            marked = random.random(len(is_epithelial)) < random.random()
+            patches, mesh = (softened(marked[ids] & (ids > 0), 2.5) * 5 - 0.3).clip(0, 1), 0
         grain = 1 + 0.15 * blotches(random, size, size // 3)
         around = 1 - nuclei * random.uniform(0.2, 0.9)
-        membranes = _membranes(size, random) * (1 - nuclei) * random.uniform(0, 1.2)
+        membranes = _membranes(size, random) * (1 - nuclei) * mesh
         cytoplasm = (tissue * grain + membranes * tissue.clip(0, 0.7)) * around
         brown = brown + patches * cytoplasm * random.uniform(0.6, 2.6)
     dyes = np.stack([BLUED_HAEMATOXYLIN, DAB, np.full(3, 0.5)]) + random.normal(0, 0.04, (3, 3))
