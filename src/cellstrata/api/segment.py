@@ -49,7 +49,7 @@ def segment(
         mpp: µm per pixel. An array needs it; for a file it overrides the metadata.
         roi: a GeoJSON file of polygons to stay within, or a folder of them named as the slides.
         workers: blocks to work on at once, each on a core. By default all allowed cores are
-            used, on at most four blocks.
+            used, on at most three blocks.
         block_size: the side of a block, in the model's pixels.
         progress: called with the share that is done, from 0 to 1.
     """

@@ -13,7 +13,7 @@ Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
 # Memory grows with the blocks at work, so by default further cores help inside the network.
-DEFAULT_BLOCKS_AT_ONCE = 4
+DEFAULT_BLOCKS_AT_ONCE = 3
 
 
 def allowed_cores() -> int:
