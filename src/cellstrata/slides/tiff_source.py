@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPageSeries
@@ -150,7 +150,7 @@ class _TiffLevel:
 
 def _lacks_pages(tiff: TiffFile) -> bool:
     """Whether the last page points on, past the file's end. tifffile only logs that."""
-    tiff.filehandle.seek(tiff.pages.next_page_offset)
+    tiff.filehandle.seek(cast(int, tiff.pages.next_page_offset))
     pointer = tiff.filehandle.read(tiff.tiff.offsetsize)
     order: Literal["little", "big"] = "little" if tiff.byteorder == "<" else "big"
     return int.from_bytes(pointer, order) >= tiff.filehandle.size
