@@ -1,7 +1,9 @@
 import cv2
 import numpy as np
+import onnx
 import pytest
 import torch
+from onnx import numpy_helper
 from PIL import Image
 from safetensors.torch import load_file
 
@@ -13,6 +15,7 @@ from cellstrata.models.model import SHIPPED, OnnxModel
 from cellstrata.training import crops
 from cellstrata.training.examples import load_examples
 from cellstrata.training.recipe import read_recipe
+from cellstrata.training.saving import save_network
 
 RECIPE = """
 name = "dots"
@@ -154,10 +157,14 @@ def test_a_folder_in_use_is_not_overwritten(recipe, tmp_path):
         cellstrata.train(recipe(), tmp_path / "dots")
 
 
-def test_the_shipped_weights_are_those_of_the_shipped_network(micrograph):
+def test_the_shipped_weights_are_those_of_the_shipped_network(micrograph, tmp_path):
+    def kernels(folder):
+        stored = map(numpy_helper.to_array, onnx.load(folder / "network.onnx").graph.initializer)
+        return np.sort([np.abs(each.astype(int)).sum() for each in stored if each.ndim == 4])
+
     network = Strata(4, pretrained=False).eval()
     network.load_state_dict(load_file(SHIPPED / "nuclei" / "weights.safetensors"))
-    batch = micrograph[None, :96, :160].copy()
-    expected = network(torch.from_numpy(batch))
-    for rounded, exact in zip(OnnxModel(SHIPPED / "nuclei").network(batch), expected, strict=True):
-        assert np.corrcoef(rounded.ravel(), exact.detach().ravel())[0, 1] > 0.99
+    save_network(network, [micrograph[None, :96, :160].copy()], tmp_path)
+    # Rounded kernels do not depend on the samples. Their sums allow for another PyTorch's ties.
+    assert len(kernels(tmp_path)) > 30
+    assert kernels(tmp_path) == pytest.approx(kernels(SHIPPED / "nuclei"), abs=5)
