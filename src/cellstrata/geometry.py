@@ -159,6 +159,10 @@ def _joined(parts: list[shapely.Polygon]) -> shapely.Geometry:
     return parts[0] if len(parts) == 1 else shapely.MultiPolygon(parts)
 
 
+def centres(outlines: Geometries) -> Array:
+    return np.asarray(shapely.get_coordinates(shapely.centroid(outlines)))
+
+
 def moved(geometries: Any, scale: ArrayLike = 1.0, offset: ArrayLike = 0.0) -> Any:
     """One geometry or an array of them, scaled about the origin and then shifted."""
     return shapely.transform(geometries, lambda points: points * scale + offset)

@@ -11,7 +11,7 @@ import shapely
 from PIL import Image, ImageDraw, ImageFont
 
 from cellstrata.drawing.palette import Colour, class_colour
-from cellstrata.geometry import Array, Geometries
+from cellstrata.geometry import Array, Geometries, centres
 from cellstrata.slides.slide import Slide
 from cellstrata.slides.thumbnail import Thumbnail
 
@@ -44,7 +44,7 @@ class Overview:
             if canvas.mpp <= OUTLINE_MPP:
                 self._outline(outlines, colour)
             else:
-                points = self._on_canvas(shapely.get_coordinates(shapely.centroid(outlines)))
+                points = self._on_canvas(centres(outlines))
                 x, y = points.astype(int).clip(0, np.array(canvas.pixels.shape[1::-1]) - 1).T
                 reach = np.arange(2 if canvas.mpp < 4 else 1)
                 canvas.pixels[

@@ -12,10 +12,6 @@ from cellstrata.geometry import Array, Box, Geometries
 SEAM = 8  # pixels of the model
 
 
-def centres(outlines: Geometries) -> Array:
-    return np.asarray(shapely.get_coordinates(shapely.centroid(outlines)))
-
-
 def inside(points: Array, box: Box) -> Array:
     return np.asarray(((points >= box[:2]) & (points < box[2:])).all(axis=1))
 

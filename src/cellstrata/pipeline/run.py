@@ -8,10 +8,10 @@ import geopandas
 import numpy as np
 import shapely
 
-from cellstrata.geometry import moved, polygonal, snapped
+from cellstrata.geometry import centres, moved, polygonal, snapped
 from cellstrata.models.model import Model
 from cellstrata.pipeline.blocks import Block, plan_blocks
-from cellstrata.pipeline.ownership import SEAM, Seams, centres, inside
+from cellstrata.pipeline.ownership import SEAM, Seams, inside
 from cellstrata.pipeline.stopwatch import Stopwatch
 from cellstrata.pipeline.workers import Workers
 from cellstrata.slides.slide import Slide
