@@ -24,7 +24,7 @@ benchmark: .venv-demo/installed .venv-stardist/installed
 nuclei: .venv/installed
 	.venv/bin/cellstrata train recipes/nuclei.toml -o runs/nuclei
 
-.venv/installed: PACKAGES = -e ".[train,dev]"
+.venv/installed: PACKAGES = -e ".[all,dev]"
 .venv-demo/installed: PACKAGES = -e .
 .venv-stardist/installed: PACKAGES = stardist tensorflow
 

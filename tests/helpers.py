@@ -5,6 +5,7 @@ import numpy as np
 import shapely
 import tifffile
 
+from cellstrata.datasets.pairing import pair_files
 from cellstrata.geometry import Box
 from cellstrata.slides.slide import open_slide
 
@@ -28,6 +29,20 @@ def halved(pixels):
 def write_geojson(path, *geometries, encoding="utf-8"):
     features = [{"type": "Feature", "geometry": g.__geo_interface__} for g in geometries]
     path.write_text(json.dumps({"type": "FeatureCollection", "features": features}), encoding)
+    return path
+
+
+def write_features(path, *features):
+    """QuPath annotations, from pairs of a geometry and a class."""
+    listed = [
+        {
+            "type": "Feature",
+            "geometry": shape.__geo_interface__,
+            "properties": {"objectType": "annotation", "classification": name},
+        }
+        for shape, name in features
+    ]
+    path.write_text(json.dumps(listed))
     return path
 
 
@@ -56,3 +71,18 @@ def write_leica(path, pixels, offset, canvas):
         path, pixels, tile=(64, 64), description=description, metadata=None, **per_cm(0.5)
     )
     return path
+
+
+def batches_of(recipe):
+    from cellstrata.training.loop import Batches
+    from cellstrata.training.preparing import prepare
+    from cellstrata.training.recipe import read_recipe
+    from cellstrata.training.trainers import TRAINERS
+
+    prepared = prepare(read_recipe(recipe), None, print)
+    return Batches(TRAINERS[prepared.card.method].batches(prepared.sampler, prepared.crops), 0)
+
+
+def labelled_images(folder):
+    files = pair_files(folder)
+    return [(image, files.labels[name].path) for name, image in files.images.items()]

@@ -10,9 +10,9 @@ from shapely import affinity
 from skimage.measure import label
 
 from cellstrata.geometry import Box, label_image, moved
-from cellstrata.methods.strata.decode import Decoding, decode
+from cellstrata.methods.outlines import smooth_outlines
+from cellstrata.methods.strata.decode import Decoding, find_nuclei
 from cellstrata.methods.strata.linking import linked_groups
-from cellstrata.methods.strata.outlines import smooth_outlines
 from cellstrata.methods.strata.targets import make_targets
 from cellstrata.metrics.matching import match
 
@@ -34,7 +34,7 @@ def decoded(shapes, types=None, wanted=WHOLE):
     pixels = np.zeros((SIZE, SIZE, 3), np.uint8)
     settings = Decoding(foreground=0.5)
     outputs = [*np.split(maps[None], [1, 3], axis=1), votes[None]]
-    return decode(lambda _: outputs, pixels, wanted, ["a", "b"], 0.5, settings).objects
+    return find_nuclei(lambda _: outputs, pixels, wanted, ["a", "b"], 0.5, settings)
 
 
 def ious(shapes, objects):

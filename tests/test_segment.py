@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import shapely
 import tifffile
-from helpers import centres, per_cm, write_geojson, write_leica
+from helpers import centres, labelled_images, per_cm, write_geojson, write_leica
 from PIL import Image
 
 import cellstrata
@@ -18,7 +18,6 @@ from cellstrata.formats.labels import read_labels
 from cellstrata.geometry import moved
 from cellstrata.metrics.matching import match
 from cellstrata.models.model import SHIPPED
-from cellstrata.training.examples import labelled_images
 
 FILES = ["objects.parquet", "overview.png", "regions.parquet", "run.json"]
 

@@ -2,7 +2,7 @@ import cv2
 import numpy as np
 import pytest
 import shapely
-from helpers import pixels_of
+from helpers import labelled_images, pixels_of
 
 from cellstrata.slides.slide import open_slide
 from cellstrata.slides.thumbnail import read_thumbnail
@@ -80,7 +80,6 @@ def test_an_image_that_is_all_tissue_is_kept_whole(micrograph):
 @pytest.mark.parametrize("name", ["consep", "monuseg", "tnbc", "cpm17"])
 def test_no_labelled_nucleus_is_left_out(name, data):
     from cellstrata.formats.labels import read_labels
-    from cellstrata.training.examples import labelled_images
 
     for image, labels in labelled_images(data / name / "train")[::4]:
         nuclei = read_labels(labels, "binary" if name == "tnbc" else "ids").objects

@@ -1,20 +1,31 @@
+import json
+import pickle
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
 import cv2
 import numpy as np
 import onnx
 import pytest
+import shapely
+import tifffile
 import torch
+from helpers import batches_of, per_cm, write_features
 from onnx import numpy_helper
 from PIL import Image
 from safetensors.torch import load_file
 
 import cellstrata
-from cellstrata.formats.labels import read_labels
-from cellstrata.methods.strata.network import Strata, losses
-from cellstrata.metrics.matching import match
+from cellstrata.methods.strata.network import Strata, nucleus_losses
+from cellstrata.models.card import read_card
 from cellstrata.models.model import SHIPPED, OnnxModel
-from cellstrata.training import crops
-from cellstrata.training.examples import load_examples
-from cellstrata.training.recipe import read_recipe
+from cellstrata.training import loop, splitting, strata_batches
+from cellstrata.training.anchoring import anchor
+from cellstrata.training.preparing import prepare
+from cellstrata.training.recipe import Recipe, read_recipe
 from cellstrata.training.saving import save_network
 
 RECIPE = """
@@ -60,20 +71,184 @@ def recipe(tmp_path):
     return write
 
 
-def batches_of(path):
-    settings = read_recipe(path)
-    return crops.Batches([load_examples(settings.datasets[0], settings.classes)], settings)
+def from_nuclei(folder, **options):
+    """A recipe of a few tiny steps from the shipped model."""
+    settings = {"steps": 2, "batch_size": 2, "crop_size": 64} | options
+    lines = "".join(f"{key} = {value}\n" for key, value in settings.items())
+    path = folder.with_suffix(".toml")
+    path.write_text(f'from = "nuclei"\n{lines}[[datasets]]\npath = "{folder.name}"\nmpp = 0.5\n')
+    return path
+
+
+@pytest.fixture
+def results(micrograph, tmp_path):
+    """The shipped model's results for two real images."""
+    (tmp_path / "slides").mkdir()
+    for name, part in (("a", micrograph[:160]), ("b", micrograph[160:])):
+        Image.fromarray(part).save(tmp_path / "slides" / f"{name}.png")
+        cellstrata.segment(tmp_path / "slides" / f"{name}.png", tmp_path / "out", mpp=0.5)
+    return tmp_path / "out"
 
 
 def test_a_trained_model_finds_and_types_what_it_was_taught(recipe, tmp_path):
     model = cellstrata.train(recipe(steps=200), tmp_path / "model")
-    found = cellstrata.segment(tmp_path / "dots/images/c.png", model=model, mpp=0.5).objects
-    truth = read_labels(tmp_path / "dots/labels/c.png", "classes").objects
-    pairs = match(truth.geometry.to_numpy(), found.geometry.to_numpy(), 128, 128)
-    assert pairs.panoptic_quality > 0.8
-    is_small = truth["class"].to_numpy()[pairs.true] == "1"
-    assert np.mean((found["class"].to_numpy()[pairs.predicted] == "small") == is_small) > 0.8
-    assert OnnxModel(model).card.scores[0].value == pytest.approx(pairs.panoptic_quality, abs=0.01)
+    for image in (tmp_path / "dots/images").iterdir():
+        cellstrata.segment(image, tmp_path / "out", model=model, mpp=0.5)
+    scores = cellstrata.evaluate(
+        tmp_path / "dots", tmp_path / "out", classes={"1": "small", "2": "large"}
+    )
+    assert scores.images[2]["pq"] > 0.8
+    assert min(scores.summary["f_c"].values()) > 0.7
+    assert read_card(model).scores[0].value == pytest.approx(scores.images[2]["pq"], abs=0.01)
+    left = {path.name for path in (model / "training").glob("[!.]*")}
+    assert left == {"samples.png", "predictions.png", "curves.png", "history.csv", "recipe.json"}
+
+
+def test_a_run_that_only_harms_keeps_the_starting_model(results, tmp_path):
+    lines = []
+    model = cellstrata.train(
+        from_nuclei(results, learning_rate=0.3), tmp_path / "model", report=lines.append
+    )
+    assert "Kept the starting model" in lines[-1]
+    assert (model / "network.onnx").read_bytes() == (SHIPPED / "nuclei/network.onnx").read_bytes()
+    card = read_card(model)
+    assert card.terms == read_card(SHIPPED / "nuclei").terms
+    assert card.training_data[-1].credit == "model-labelled by nuclei"
+
+
+def test_new_classes_replace_the_old_and_a_finished_model_stays(recipe, tmp_path):
+    path = from_nuclei(tmp_path / "dots")
+    options = {"classes": {"1": "Stromal", "2": "new"}}
+    model = cellstrata.train(path, tmp_path / "model", **options)
+    assert read_card(model).class_names == ["Stromal", "new"]
+    old, new = (
+        load_file(each / "weights.safetensors")["type_head.weight"]
+        for each in (SHIPPED / "nuclei", model)
+    )
+    torch.testing.assert_close(new[0], old[2], atol=0.01, rtol=0)
+
+    stored = {path: path.read_bytes() for path in model.glob("*.*")}
+    cellstrata.train(path, model, **options)
+    with pytest.raises(cellstrata.CellstrataError, match="other settings"):
+        cellstrata.train(path, model, minutes=1, **options)
+    Image.new("L", (128, 128)).save(tmp_path / "dots/labels/a.png")
+    with pytest.raises(cellstrata.CellstrataError, match="other data"):
+        cellstrata.train(path, model, **options)
+    assert stored == {path: path.read_bytes() for path in model.glob("*.*")}
+
+
+@pytest.mark.parametrize(("shape", "kept"), [("geometry", "types"), ("centroid", "outlines")])
+def test_what_the_labels_lack_is_kept_from_the_start(shape, kept, results, tmp_path):
+    for name in "ab":
+        objects = cellstrata.load(results / name).objects
+        classes = objects["class"] if kept == "outlines" else [None] * len(objects)
+        write_features(
+            tmp_path / "slides" / f"{name}.geojson",
+            *zip(getattr(objects, shape), classes, strict=True),
+        )
+    start = OnnxModel(SHIPPED / "nuclei")
+    prepared = prepare(read_recipe(from_nuclei(tmp_path / "slides")), start.card, print)
+    assert anchor(prepared.sampler.datasets, start, prepared.card) == kept
+    (example,) = prepared.sampler.datasets[0].training
+    truth = cellstrata.load(results / example.name).objects
+    assert not example.is_point.any()
+    assert np.array(start.card.class_names)[example.types].tolist() == truth["class"].tolist()
+
+
+def test_a_killed_command_goes_on_within_its_minutes(recipe, tmp_path):
+    command = [
+        Path(sys.executable).with_name("cellstrata"),
+        "train",
+        recipe(every=10),
+        "-o",
+        tmp_path / "model",
+        "--minutes",
+        "0.15",
+    ]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        assert any(line.startswith("step 10") for line in process.stderr)
+        process.send_signal(signal.SIGKILL)
+    lines = []
+    cellstrata.train(recipe(), tmp_path / "model", minutes=0.15, report=lines.append)
+    assert "Going on from step 10" in lines
+    assert json.loads((tmp_path / "model/training/recipe.json").read_text())["finished"]
+
+
+def test_only_the_boxes_of_a_slide_teach(micrograph, tmp_path):
+    (tmp_path / "set").mkdir()
+    tifffile.imwrite(
+        tmp_path / "set/a.tif", np.tile(micrograph, (8, 8, 1)), tile=(256, 256), **per_cm(0.5)
+    )
+    boxes = [shapely.box(x, x, x + 70, x + 70) for x in (300, 2200)]
+    nuclei = [
+        shapely.Point(x + n, x + 30).buffer(6) for x in (300, 2200, 1200) for n in (15, 35, 55)
+    ]
+    write_features(tmp_path / "set/a.geojson", *((each, None) for each in boxes + nuclei))
+    path = from_nuclei(tmp_path / "set", crop_size=128)
+    (dataset,) = prepare(read_recipe(path), None, print).sampler.datasets
+    examples = dataset.training + dataset.validation
+    assert sum(each.known.area for each in examples) == pytest.approx(2 * 70**2)
+    assert sum(each.is_known.sum() for each in examples) == 6
+    assert sum(each.pixels.size for each in examples) < 3 * 400**2
+
+    batch = {name: torch.tensor(values) for name, values in batches_of(path)[0].items()}
+    maps = torch.zeros(2, 4, 128, 128, requires_grad=True)
+    sum(
+        nucleus_losses((*maps.split([1, 2, 1], 1), torch.zeros(2, 1, 32, 32)), batch).values()
+    ).backward()
+    assert 0.02 < batch["known"].float().mean() < 0.8
+    assert torch.equal(maps.grad.abs().sum(1) > 0, batch["known"])
+
+
+def test_a_large_result_is_sampled(results, monkeypatch):
+    monkeypatch.setattr(splitting, "MAX_MM2", 0.004)
+    monkeypatch.setattr(splitting, "MIN_MM2_PER_IMAGE", 0)
+    monkeypatch.setattr(splitting, "SQUARE_UM", 20)
+    (dataset,) = prepare(read_recipe(from_nuclei(results)), None, print).sampler.datasets
+    area = sum(each.known.area * 0.25e-6 for each in dataset.training + dataset.validation)
+    assert area == pytest.approx(0.004, rel=0.3)
+
+
+def test_a_group_is_never_split(recipe, tmp_path):
+    for number in range(12):
+        for part in ("images", "labels"):
+            (tmp_path / "set" / part).mkdir(parents=True, exist_ok=True)
+            (tmp_path / "set" / part / f"p{number % 4}-{number}.png").write_bytes(
+                (tmp_path / "dots" / part / "a.png").read_bytes()
+            )
+    held_out = set()
+    for seed in range(3):
+        settings = Recipe(
+            seed=seed, datasets=[{"path": tmp_path / "set", "mpp": 0.5, "group": r"(p\d)-"}]
+        )
+        (dataset,) = prepare(settings, None, print).sampler.datasets
+        patients = {each.name[:2] for each in dataset.validation}
+        assert (len(patients), len(dataset.validation)) == (1, 3)
+        held_out |= patients
+    assert len(held_out) > 1
+
+
+def test_a_step_in_mixed_precision_moves_every_weight(recipe, monkeypatch):
+    monkeypatch.setattr(loop, "half_precision", lambda device: torch.bfloat16)
+    network = Strata(2, pretrained=False)
+    before = [each.clone() for each in network.parameters()]
+    run = loop.Loop(network, batches_of(recipe()), 1e-3, loop.Budget(steps=1))
+    assert len(list(run.steps())) == 1
+    assert sum(run.take_losses().values()) > 0
+    assert not any(map(torch.equal, before, network.parameters()))
+
+
+def test_a_pickle_posing_as_weights_is_not_run(recipe, tmp_path):
+    class Payload:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "ran",)
+
+    shutil.copytree(SHIPPED / "nuclei", tmp_path / "start")
+    (tmp_path / "start/weights.safetensors").write_bytes(pickle.dumps(Payload()))
+    with pytest.raises(cellstrata.CellstrataError, match="pickled weights are never loaded"):
+        cellstrata.train(recipe(), tmp_path / "model", start=tmp_path / "start")
+    assert not (tmp_path / "ran").exists()
+    assert not (tmp_path / "model").exists()
 
 
 def test_a_stopped_run_ends_with_the_weights_of_an_unbroken_one(recipe, tmp_path):
@@ -97,11 +272,15 @@ def test_a_dataset_teaches_only_the_heads_that_it_labels(recipe):
         ('["foreground"]', [True, False, False, False], False),
         ('["foreground", "geometry"]', [True] * 4, False),
     ):
-        batch = batches_of(recipe(old='["foreground", "geometry", "type"]', new=teaches))[0]
+        batch = batches_of(recipe())[0]
+        batch |= {
+            f"teaches_{head}": np.full(4, head in teaches)
+            for head in ("foreground", "geometry", "type")
+        }
         maps = torch.zeros(4, 4, 64, 64, requires_grad=True)
         types = torch.zeros(4, 2, 16, 16, requires_grad=True)
         sum(
-            losses(
+            nucleus_losses(
                 (*maps.split([1, 2, 1], 1), types), {k: torch.tensor(v) for k, v in batch.items()}
             ).values()
         ).backward()
@@ -110,19 +289,19 @@ def test_a_dataset_teaches_only_the_heads_that_it_labels(recipe):
 
 
 def test_labels_stay_on_their_nuclei_in_a_warped_crop(recipe, monkeypatch):
-    monkeypatch.setattr(crops, "ARTEFACTS", {})
-    monkeypatch.setattr(crops, "IMMUNOSTAIN_CHANCE", 0)
+    monkeypatch.setattr(strata_batches, "ARTEFACTS", {})
+    monkeypatch.setattr(strata_batches, "IMMUNOSTAIN_CHANCE", 0)
     batch = batches_of(recipe())[3]
     for pixels, maps in zip(batch["pixels"], batch["maps"], strict=True):
         assert np.corrcoef(pixels[..., 0].ravel(), maps[0].ravel())[0, 1] < -0.9
 
 
-@pytest.mark.parametrize("artefact", crops.ARTEFACTS)
+@pytest.mark.parametrize("artefact", strata_batches.ARTEFACTS)
 def test_an_artefact_changes_the_crop_and_adds_no_nucleus(artefact, recipe, monkeypatch):
     batches = batches_of(recipe(old="batch_size = 4", new="batch_size = 1"))
-    monkeypatch.setattr(crops, "ARTEFACTS", {})
+    monkeypatch.setattr(strata_batches, "ARTEFACTS", {})
     clean = batches[1]
-    monkeypatch.setattr(crops, "ARTEFACTS", {artefact: 1})
+    monkeypatch.setattr(strata_batches, "ARTEFACTS", {artefact: 1})
     spoilt = batches[1]
     assert np.isfinite(spoilt["maps"]).all()
     assert (spoilt["maps"][0, 0] <= clean["maps"][0, 0]).all()
@@ -132,10 +311,14 @@ def test_an_artefact_changes_the_crop_and_adds_no_nucleus(artefact, recipe, monk
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ("batch_size", "batchsize", "batchsize"),
+        ("batch_size", "batchsize", "batchsize is an unknown key"),
+        ("pretrained", "minutes = 3\npretrained", "only one of"),
+        ("pretrained", 'method = "x"\npretrained', "none of strata"),
+        ("pretrained", 'size = "paper"\npretrained', "no paper size"),
+        ("mpp = 0.5", "", "--mpp"),
         ('2 = "large"', '2 = "huge"', "huge"),
         (', 2 = "large"', "", "class '2'"),
-        ('path = "dots"', 'path = "spots"', "has no images"),
+        ('path = "dots"', 'path = "spots"', "is not a folder"),
         ('["c"]', '["*"]', "no image left"),
         ('["c"]', '["d"]', "no image named d"),
     ],
@@ -164,7 +347,7 @@ def test_the_shipped_weights_are_those_of_the_shipped_network(micrograph, tmp_pa
 
     network = Strata(4, pretrained=False).eval()
     network.load_state_dict(load_file(SHIPPED / "nuclei" / "weights.safetensors"))
-    save_network(network, [micrograph[None, :96, :160].copy()], tmp_path)
+    save_network(network, [{"pixels": micrograph[None, :96, :160].copy()}], tmp_path)
     # Rounded kernels do not depend on the samples. Their sums allow for another PyTorch's ties.
     assert len(kernels(tmp_path)) > 30
     assert kernels(tmp_path) == pytest.approx(kernels(SHIPPED / "nuclei"), abs=5)

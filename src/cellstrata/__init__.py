@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cellstrata.api.demo import demo
-    from cellstrata.api.export import export, load
+    from cellstrata.api.evaluate import Evaluation, evaluate
+    from cellstrata.api.export import export
+    from cellstrata.api.load import load
     from cellstrata.api.segment import segment
     from cellstrata.api.train import train
     from cellstrata.errors import CellstrataError
@@ -15,9 +17,11 @@ if TYPE_CHECKING:
 
 __all__ = [
     "CellstrataError",
+    "Evaluation",
     "Result",
     "Segmentation",
     "demo",
+    "evaluate",
     "export",
     "load",
     "segment",
@@ -30,11 +34,13 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 # Imported on first use, so that `cellstrata --help` does not wait for the numerical libraries.
 _MODULES = {
     "CellstrataError": "errors",
+    "Evaluation": "api.evaluate",
     "Result": "results.folder",
     "Segmentation": "segmentation",
     "demo": "api.demo",
+    "evaluate": "api.evaluate",
     "export": "api.export",
-    "load": "api.export",
+    "load": "api.load",
     "segment": "api.segment",
     "train": "api.train",
 }

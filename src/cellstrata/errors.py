@@ -3,6 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
+
+MAX_CAUSE = 300
 
 
 class CellstrataError(Exception):
@@ -26,8 +29,27 @@ def reading(
     except PermissionError as error:
         raise CellstrataError(f"{path} may not be read; check its permissions.") from error
     except Exception as error:
-        cause = " ".join(str(error).split()).rstrip(".") or type(error).__name__
-        raise CellstrataError(f"{path} cannot be read as {expected} ({cause}); {cure}.") from error
+        raise CellstrataError(
+            f"{path} cannot be read as {expected} ({cause_of(error)}); {cure}."
+        ) from error
+
+
+def cause_of(error: Exception) -> str:
+    """A library's error in a few words."""
+    if isinstance(error, KeyError):
+        return f"it lacks {error}"
+    if isinstance(error, UnicodeDecodeError):
+        return "its text is not UTF-8"
+    if hasattr(error, "errors"):  # pydantic's, which is too slow to import for `--help`
+        return "; ".join(map(_invalid_field, error.errors()))
+    return " ".join(str(error).split()).rstrip(".")[:MAX_CAUSE] or type(error).__name__
+
+
+def _invalid_field(detail: dict[str, Any]) -> str:
+    key = ".".join(str(part) for part in detail["loc"] if not isinstance(part, int))
+    if detail["type"] == "extra_forbidden":
+        return f"{key} is an unknown key"
+    return f"{key}: {detail['msg']}".removeprefix(": Value error, ")
 
 
 @contextmanager

@@ -4,7 +4,7 @@ Pixel (0, 0) covers [0, 1) x [0, 1), and it belongs to a polygon when its centre
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import cv2
@@ -17,6 +17,7 @@ Geometries = NDArray[np.object_]
 Point = tuple[float, float]
 
 DECIMALS = 2  # QuPath snaps coordinates to this grid
+POLYGONS_AT_ONCE = 5000
 
 
 class Box(NamedTuple):
@@ -55,6 +56,9 @@ class Box(NamedTuple):
             min(self.bottom, other.bottom),
         )
 
+    def holds(self, points: Array) -> Array:
+        return np.asarray(((points >= self[:2]) & (points < self[2:])).all(axis=1))
+
     def touches(self, other: "Box") -> bool:
         shared = self.within(other)
         return shared.width >= 0 and shared.height >= 0
@@ -83,8 +87,24 @@ def ranges(starts: Array, stops: Array) -> tuple[Array, Array]:
     return np.arange(len(source)) + (starts - np.cumsum(lengths) + lengths)[source], source
 
 
-def covered_pixels(polygons: Geometries, width: int, height: int) -> tuple[Array, Array]:
-    """Each covered pixel's polygon, and its flat index in the image. Overlaps are kept."""
+class Runs(NamedTuple):
+    """Stretches [start, stop) of flat pixel indices, each within one row and one polygon."""
+
+    polygon: Array
+    start: Array
+    stop: Array
+
+
+def covered_runs(polygons: Geometries, width: int, height: int) -> Runs:
+    """In the order of the polygons, then of the pixels. Overlaps are kept."""
+    parts = []
+    for first in range(0, max(len(polygons), 1), POLYGONS_AT_ONCE):
+        polygon, start, stop = _runs(polygons[first : first + POLYGONS_AT_ONCE], width, height)
+        parts.append((polygon + first, start, stop))
+    return Runs(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _runs(polygons: Geometries, width: int, height: int) -> Runs:
     parts, polygon_of_part = shapely.get_parts(polygons, return_index=True)
     rings, part_of_ring = shapely.get_rings(parts, return_index=True)
     vertices, ring_of_vertex = shapely.get_coordinates(rings, return_index=True)
@@ -102,8 +122,17 @@ def covered_pixels(polygons: Geometries, width: int, height: int) -> tuple[Array
     crossing = row * width + next_centre(x, width)
     # Along a row, a polygon's crossings alternate between entering and leaving it.
     order = np.lexsort((crossing, polygon_of_edge[edge]))
-    pixel, run = ranges(crossing[order[::2]], crossing[order[1::2]])
-    return polygon_of_edge[edge[order[::2]]][run], pixel
+    enters, leaves = order[::2], order[1::2]
+    filled = crossing[enters] < crossing[leaves]
+    enters, leaves = enters[filled], leaves[filled]
+    return Runs(polygon_of_edge[edge[enters]], crossing[enters], crossing[leaves])
+
+
+def covered_pixels(polygons: Geometries, width: int, height: int) -> tuple[Array, Array]:
+    """Each covered pixel's polygon, and its flat index in the image. Overlaps are kept."""
+    runs = covered_runs(polygons, width, height)
+    pixel, run = ranges(runs.start, runs.stop)
+    return runs.polygon[run], pixel
 
 
 def label_image(polygons: Geometries, width: int, height: int) -> Array:
@@ -114,21 +143,43 @@ def label_image(polygons: Geometries, width: int, height: int) -> Array:
     return labels.reshape(height, width)
 
 
+def covered_mask(area: shapely.Geometry, width: int, height: int) -> Array:
+    return np.asarray(label_image(np.array([area]), width, height) > 0)
+
+
 def mask_outline(mask: Array, origin: Point = (0, 0)) -> shapely.Geometry:
     """The polygon that covers exactly the mask's pixels, holes and islands included."""
-    # Contours run through pixel centres; at double size, these round to the pixels' corners.
-    doubled = mask.astype(np.uint8).repeat(2, axis=0).repeat(2, axis=1)
-    contours, hierarchy = cv2.findContours(doubled, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
-    rings = [(contour[:, 0] + 1) // 2 + origin for contour in contours]
-    holes: dict[int, list[Array]] = {}
-    for index, ring in enumerate(rings):
-        parent = int(hierarchy[0, index, 3])
-        if parent < 0:
-            holes.setdefault(index, [])
-        else:
-            holes.setdefault(parent, []).append(ring)
-    parts = [shapely.Polygon(rings[shell], inner) for shell, inner in holes.items()]
-    return repaired(np.array([_joined(parts)]))[0]
+    return mask_outlines([(mask, origin)])[0]
+
+
+def mask_outlines(masks: Iterable[tuple[Array, Point]]) -> Geometries:
+    """Like `mask_outline`, for many masks, each with its origin."""
+    contours: list[Array] = []
+    origins: list[Point] = []
+    part_of_ring, mask_of_part = [], []
+    for mask, origin in masks:
+        # Contours run through pixel centres; at double size, these round to the pixels' corners.
+        doubled = cv2.resize(mask.astype(np.uint8), None, None, 2, 2, cv2.INTER_NEAREST)
+        rings, hierarchy = cv2.findContours(doubled, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
+        # OpenCV lists each shell with its holes straight after it.
+        for parent in hierarchy[0, :, 3].tolist() if rings else ():
+            if parent < 0:
+                mask_of_part.append(len(origins))
+            part_of_ring.append(len(mask_of_part) - 1)
+        contours += rings
+        origins.append(origin)
+    outlines = np.full(len(origins), shapely.MultiPolygon(), object)
+    if not contours:
+        return outlines
+    owner = np.array(mask_of_part)
+    ring = np.repeat(np.arange(len(contours)), [len(contour) for contour in contours])
+    corners = (np.concatenate(contours)[:, 0] + 1) // 2
+    corners = corners + np.array(origins)[owner[part_of_ring]][ring]
+    parts = shapely.polygons(shapely.linearrings(corners, indices=ring), indices=part_of_ring)
+    is_alone = np.bincount(owner)[owner] == 1
+    outlines[owner[is_alone]] = parts[is_alone]
+    shapely.multipolygons(parts[~is_alone], indices=owner[~is_alone], out=outlines)
+    return repaired(outlines)
 
 
 def repaired(polygons: Geometries) -> Geometries:
@@ -161,6 +212,28 @@ def _joined(parts: list[shapely.Polygon]) -> shapely.Geometry:
 
 def centres(outlines: Geometries) -> Array:
     return np.asarray(shapely.get_coordinates(shapely.centroid(outlines)))
+
+
+def diameters(outlines: Geometries) -> Array:
+    """Those of the circles of equal area."""
+    return np.asarray(2 * np.sqrt(shapely.area(outlines) / np.pi))
+
+
+class SharedAreas(NamedTuple):
+    iou: Array
+    of_smaller: Array
+
+
+def shared_areas(first: Geometries, second: Geometries) -> SharedAreas:
+    shared = shapely.area(shapely.intersection(first, second))
+    areas = np.stack(np.broadcast_arrays(shapely.area(first), shapely.area(second))).clip(1e-9)
+    return SharedAreas(shared / (areas.sum(axis=0) - shared), shared / areas.min(axis=0))
+
+
+def lie_in(geometries: Geometries, area: shapely.Geometry) -> Array:
+    """Whether each one's centre is in the area."""
+    shapely.prepare(area)
+    return np.asarray(shapely.intersects_xy(area, centres(geometries)))
 
 
 def moved(geometries: Any, scale: ArrayLike = 1.0, offset: ArrayLike = 0.0) -> Any:

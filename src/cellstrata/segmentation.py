@@ -1,13 +1,14 @@
 """The one type that models return and annotation files load as."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import geopandas
 import numpy as np
 import pandas as pd
 import shapely
 
-from cellstrata.geometry import Array, Geometries, Point
+from cellstrata.geometry import Array, Geometries, Point, lie_in, polygonal
 
 BATCH_ROWS = 20_000
 
@@ -17,19 +18,21 @@ Names = Sequence[str | None] | Array
 def object_table(
     geometries: Geometries | Sequence[shapely.Geometry] = (),
     classes: Names | None = None,
-    scores: Array | None = None,
+    scores: Array | Sequence[float | None] | None = None,
+    kinds: Names | str | None = "nucleus",
+    parent_ids: Array | Sequence[int | None] | None = None,
 ) -> geopandas.GeoDataFrame:
-    """Nuclei, with the columns of `objects.parquet`."""
+    """Objects, with the columns of `objects.parquet`. Ids count from 1."""
     index = pd.RangeIndex(len(geometries))
     return geopandas.GeoDataFrame(
         {
             "id": np.arange(len(index), dtype=np.int64) + 1,
             "geometry": geopandas.array.from_shapely(np.asarray(geometries, object)),
-            "kind": pd.Series("nucleus", index, "string"),
+            "kind": pd.Series(kinds, index, "string"),
             "class": pd.Series(classes, index, "string"),
             "score": pd.Series(scores, index, "float32"),
             "layer": pd.Series(None, index, "string"),
-            "parent_id": pd.Series(None, index, "Int64"),
+            "parent_id": pd.Series(parent_ids, index, "Int64"),
         }
     )
 
@@ -48,11 +51,28 @@ def region_table(
     )
 
 
+def renumbered(objects: geopandas.GeoDataFrame, first_id: int = 1) -> geopandas.GeoDataFrame:
+    """With ids in a row. A link to an object that is not in the table is dropped."""
+    parent = pd.Index(objects["id"]).get_indexer(objects["parent_id"].to_numpy(int, na_value=-1))
+    return objects.reset_index(drop=True).assign(
+        id=np.arange(len(objects), dtype=np.int64) + first_id,
+        parent_id=pd.arrays.IntegerArray(parent.astype(np.int64) + first_id, parent < 0),
+    )
+
+
+def stacked(tables: Sequence[geopandas.GeoDataFrame]) -> geopandas.GeoDataFrame:
+    """One table of objects from several, each of which keeps its links."""
+    first_ids = np.cumsum([1, *map(len, tables)])
+    parts = [renumbered(table, first) for table, first in zip(tables, first_ids, strict=False)]
+    return pd.concat(parts or [object_table()], ignore_index=True)
+
+
 class Segmentation:
     """Objects and regions, in the slide's full-resolution pixels.
 
     `mpp` is the size of those pixels in µm. `coverage` is the area that was analysed or
     annotated. `scan_origin` is the corner of the scanned area, from which QuPath counts.
+    `size` is the slide's width and height, and `image_name` its file's name, where they are known.
     """
 
     def __init__(
@@ -62,17 +82,47 @@ class Segmentation:
         mpp: float | None = None,
         coverage: shapely.Geometry | None = None,
         scan_origin: Point = (0, 0),
+        size: tuple[int, int] | None = None,
+        image_name: str | None = None,
     ) -> None:
         self.objects = objects
         self.regions = region_table() if regions is None else regions
         self.mpp = mpp
         self.coverage = coverage
         self.scan_origin = scan_origin
+        self.size = size
+        self.image_name = image_name
+
+    def changed(self, **parts: Any) -> "Segmentation":
+        """A segmentation in memory, with these of its parts replaced."""
+        names = ("objects", "regions", "mpp", "coverage", "scan_origin", "size", "image_name")
+        return Segmentation(**{n: parts[n] if n in parts else getattr(self, n) for n in names})
+
+    def within(self, area: shapely.Geometry) -> "Segmentation":
+        """The objects centred in the area, whole, and the regions cut to it."""
+        objects = [part[lie_in(part.geometry.to_numpy(), area)] for part in self.object_batches()]
+        cut = [polygonal(area.intersection(region)) for region in self.regions.geometry]
+        regions = self.regions.set_geometry(geopandas.array.from_shapely(np.array(cut, object)))
+        return self.changed(
+            objects=pd.concat(objects or [object_table()], ignore_index=True),
+            regions=regions[~regions.is_empty],
+            coverage=area,
+        )
 
     def object_batches(self) -> Iterator[geopandas.GeoDataFrame]:
-        """The objects in order, a bounded number at a time."""
-        for start in range(0, len(self.objects), BATCH_ROWS):
-            yield self.objects.iloc[start : start + BATCH_ROWS]
+        """The objects in order, a bounded number at a time. A cell comes with its nuclei."""
+        objects = self.objects
+        family = pd.factorize(objects["parent_id"].fillna(objects["id"]))[0]
+        last_row = np.zeros(len(objects), int)
+        last_row[family] = np.arange(len(objects))
+        ends = 1 + np.flatnonzero(
+            np.maximum.accumulate(last_row[family]) == np.arange(len(objects))
+        )
+        start = 0
+        while start < len(objects):
+            stop = ends[min(int(ends.searchsorted(start + BATCH_ROWS)), len(ends) - 1)]
+            yield objects.iloc[start:stop]
+            start = stop
 
     def __repr__(self) -> str:
         counts = f"{len(self.objects)} objects, {len(self.regions)} regions"

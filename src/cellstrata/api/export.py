@@ -1,24 +1,23 @@
-"""Open a result, and write it in another tool's format."""
+"""Write a result in another tool's format."""
 
 import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import TextIO
 
+from cellstrata.api.load import load
 from cellstrata.errors import CellstrataError, writing
 from cellstrata.files import replacing
+from cellstrata.formats.coco_writer import write_coco
 from cellstrata.formats.qupath import write_qupath
-from cellstrata.results.folder import Result
 from cellstrata.results.run_record import RUN_FILE
 from cellstrata.segmentation import Segmentation
 
-WRITERS: dict[str, Callable[[Segmentation, TextIO], None]] = {"qupath": write_qupath}
+WRITERS: dict[str, Callable[[Segmentation, TextIO], None]] = {
+    "qupath": write_qupath,
+    "coco": write_coco,
+}
 FORMAT_OF_SUFFIX = {".geojson": "qupath", ".json": "qupath"}
-
-
-def load(folder: str | os.PathLike[str]) -> Result:
-    """Open a result folder."""
-    return Result(Path(folder))
 
 
 def export(
@@ -27,7 +26,7 @@ def export(
     *,
     format: str | None = None,
 ) -> Path:
-    """Write a segmentation or a result folder to a file. Its suffix chooses the format."""
+    """Write a segmentation, or whatever `load` opens, to a file. Its suffix chooses the format."""
     path = Path(path)
     writer = WRITERS.get(format or FORMAT_OF_SUFFIX.get(path.suffix.lower(), ""))
     if writer is None:

@@ -1,6 +1,5 @@
 """Segment one slide."""
 
-import os
 from collections import Counter
 from collections.abc import Iterator
 from importlib.metadata import version
@@ -9,9 +8,10 @@ from pathlib import Path
 import geopandas
 import shapely
 
+from cellstrata.api.settings import AnyPath
 from cellstrata.drawing.overview import Overview, overview_mpp
 from cellstrata.errors import CellstrataError, writing
-from cellstrata.formats.qupath import read_area
+from cellstrata.formats.shapes import Context
 from cellstrata.geometry import polygonal, snapped
 from cellstrata.limits import BLOCK_SIZE, BLOCK_SIZE_RANGE
 from cellstrata.models.model import OnnxModel, model_folder
@@ -24,8 +24,6 @@ from cellstrata.segmentation import Segmentation, object_table, region_table
 from cellstrata.slides.slide import Slide, SlideInput, open_slide
 from cellstrata.slides.thumbnail import read_thumbnail
 from cellstrata.slides.tissue import find_tissue, mask_mpp
-
-AnyPath = str | os.PathLike[str]
 
 
 def segment(
@@ -70,7 +68,10 @@ def segment(
         tables = stream_objects(job, pool, progress)
         if out is None:
             objects = joined(tables, object_table())
-            return Segmentation(objects, regions, slide.mpp, coverage, slide.scan_origin)
+            name = slide.path.name if slide.path else None
+            return Segmentation(
+                objects, regions, slide.mpp, coverage, slide.scan_origin, slide.size, name
+            )
 
         overview = Overview(slide, thumbnail)
         del thumbnail
@@ -81,7 +82,7 @@ def segment(
         )
         with writing(Path(out)), folder.draft_folder(Path(out)) as draft:
             counts = _write(draft, job, tables, regions, overview)
-            run_record.write_run(draft, _record(job, settings, counts))
+            run_record.write_run(draft, _record(job, settings, *counts))
             return folder.Result(folder.publish(draft, slide.stem))
 
 
@@ -112,7 +113,9 @@ def _roi_file(roi: Path, slide: Slide) -> Path:
 
 
 def _roi_area(path: Path, slide: Slide) -> shapely.Geometry:
-    area = read_area(path, slide.scan_origin)
+    from cellstrata.formats.labels import read_area  # the readers take 0.5 s to import
+
+    area = read_area(path, Context(slide.stem, slide.mpp, slide.scan_origin))
     if not area.intersection(shapely.box(0, 0, *slide.size)).area:
         raise CellstrataError(
             f"{path} lies outside {slide.label}; draw it on that slide, in full-resolution pixels."
@@ -126,14 +129,16 @@ def _write(
     tables: Iterator[geopandas.GeoDataFrame],
     regions: geopandas.GeoDataFrame,
     overview: Overview,
-) -> dict[str, int]:
-    """Write the tables and the picture in one pass, and count the objects of each class."""
+) -> tuple[dict[str, int], dict[str, int]]:
+    """Write the tables and the picture in one pass, and count objects by class and kind."""
     counts = Counter(dict.fromkeys(job.model.card.class_names, 0))
+    kinds = Counter(dict.fromkeys(job.model.card.classes_by_role, 0))
 
     def counted_and_drawn() -> Iterator[geopandas.GeoDataFrame]:
         for table in tables:
             with job.stopwatch.stage("write"):
                 counts.update(table["class"].tolist())
+                kinds.update(table["kind"].tolist())
                 overview.draw_objects(table)
                 yield table
 
@@ -142,11 +147,11 @@ def _write(
     with job.stopwatch.stage("write"):
         write_tables(draft / folder.REGIONS_FILE, [regions], regions)
         overview.save(draft / folder.OVERVIEW_FILE, counts)
-    return counts
+    return counts, kinds
 
 
 def _record(
-    job: Job, settings: run_record.Settings, counts: dict[str, int]
+    job: Job, settings: run_record.Settings, counts: dict[str, int], kinds: dict[str, int]
 ) -> run_record.RunRecord:
     slide, card = job.slide, job.model.card
     width, height = slide.size
@@ -164,5 +169,6 @@ def _record(
         settings=settings,
         analysed_mm2=job.coverage.area * (slide.mpp / 1000) ** 2,
         counts=counts,
+        kinds=kinds,
         seconds=job.stopwatch.seconds(),
     )

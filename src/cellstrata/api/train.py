@@ -1,33 +1,66 @@
-"""Train a model from a recipe."""
+"""Train a model on a dataset, or from a recipe."""
 
 import os
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any, Unpack
 
+from cellstrata.api.settings import AnyPath, Reading, checked, given
 from cellstrata.errors import CellstrataError, writing
-from cellstrata.training.recipe import read_recipe
+from cellstrata.training.recipe import BUDGETS, Recipe, read_recipe
+
+NEEDED = ("torch", "torchvision", "timm", "onnx", "safetensors", "matplotlib", "filelock")
 
 
 def train(
-    recipe: str | os.PathLike[str],
-    out: str | os.PathLike[str],
+    data: AnyPath,
+    out: AnyPath,
     *,
+    method: str | None = None,
+    size: str | None = None,
+    start: AnyPath | None = None,
+    minutes: float | None = None,
+    epochs: float | None = None,
+    seed: int | None = None,
+    mpp: float | None = None,
+    group: str | None = None,
     report: Callable[[str], None] = lambda line: None,
+    **reading: Unpack[Reading],
 ) -> Path:
-    """Train the model that a recipe describes into the folder `out`, or go on with it.
+    """Train a model into the folder `out`, or go on with a run that was stopped there.
 
-    `report` is given a line of text for each dataset and each checkpoint.
+    Args:
+        data: a dataset's folder, or a recipe. Arguments that are given override a recipe's.
+        start: a model's name or folder to start from; `--from` on the command line.
+        minutes, epochs: the budget, as one of the two.
+        mpp: the images' µm per pixel, in place of what their files state.
+        group: a regular expression that finds the patient or slide in an image's name.
+        report: is given each line of what was found, and of the progress.
+        reading: how to read the labels.
     """
-    settings = read_recipe(Path(recipe))
-    if missing := [
-        name for name in ("torch", "timm", "onnx", "safetensors") if not find_spec(name)
-    ]:
+    data, out = Path(data), Path(out)
+    if data.is_dir() or not (data.exists() or data.suffix.lower() == ".toml"):
+        fields: dict[str, Any] = {"datasets": [{"path": data, "name": data.resolve().name}]}
+    else:
+        fields = read_recipe(data).model_dump()
+    if minutes is not None or epochs is not None:
+        fields |= dict.fromkeys(BUDGETS)
+    fields |= given(
+        {"method": method, "size": size, "minutes": minutes, "epochs": epochs, "seed": seed}
+    )
+    fields |= given(
+        {"start": start and os.fspath(start), "name": fields.get("name") or out.resolve().name}
+    )
+    for dataset in fields["datasets"]:
+        dataset |= given({"mpp": mpp, "group": group, **reading})
+    recipe = checked(Recipe, fields)
+    if missing := [name for name in NEEDED if not find_spec(name)]:
         raise CellstrataError(
             f"Training needs {', '.join(missing)}; install cellstrata with its `train` extra."
         )
     from cellstrata.training.run import train_model
 
-    with writing(Path(out)):
-        train_model(settings, Path(out), report)
-    return Path(out)
+    with writing(out):
+        train_model(recipe, out, report)
+    return out

@@ -2,14 +2,19 @@
 
 import atexit
 import gc
+import json
 import logging
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, cast
 
 import typer
 
 import cellstrata
-from cellstrata.cli.output import progress_bar, show_error, show_result
+from cellstrata.cli import options
+from cellstrata.cli.options import out_option, reading_options
+from cellstrata.cli.output import printable, progress_bar, show_error, show_line, show_result
+from cellstrata.cli.scores import evaluation_lines
 from cellstrata.errors import CellstrataError
 from cellstrata.limits import BLOCK_SIZE
 
@@ -22,12 +27,10 @@ app = typer.Typer(
 )
 
 
-def _out(help_text: str) -> typer.models.OptionInfo:
-    return cast(typer.models.OptionInfo, typer.Option("--out", "-o", help=help_text))
-
-
 @app.command()
-def demo(out: Annotated[Path, _out("Folder for the result.")] = Path("cellstrata-demo")) -> None:
+def demo(
+    out: Annotated[Path, out_option("Folder for the result.")] = Path("cellstrata-demo"),
+) -> None:
     """Segment a sample micrograph, offline."""
     show_result("The sample (colon, haematoxylin with DAB)", cellstrata.demo(out))
 
@@ -35,12 +38,9 @@ def demo(out: Annotated[Path, _out("Folder for the result.")] = Path("cellstrata
 @app.command()
 def segment(
     inputs: Annotated[list[Path], typer.Argument(help="Slides or images.")],
-    out: Annotated[Path, _out("Folder that gets a result folder for each input.")],
-    model: Annotated[str, typer.Option(help="A shipped model's name, or a folder.")] = "nuclei",
-    mpp: Annotated[
-        float | None,
-        typer.Option(help="µm per pixel, in place of the file's: about 0.25 at 40x, 0.5 at 20x."),
-    ] = None,
+    out: Annotated[Path, out_option("Folder that gets a result folder for each input.")],
+    model: Annotated[str, typer.Option(help="nuclei, cytology, or a model folder.")] = "nuclei",
+    mpp: options.Mpp = None,
     roi: Annotated[
         Path | None,
         typer.Option(
@@ -52,7 +52,7 @@ def segment(
     ] = None,
     block_size: Annotated[int, typer.Option(help="A block's side, in model pixels.")] = BLOCK_SIZE,
 ) -> None:
-    """Find the nuclei of slides, and their types."""
+    """Find the nuclei of slides and their types, or whole cells."""
     failed = False
     for path in inputs:
         try:
@@ -76,22 +76,100 @@ def segment(
 
 @app.command()
 def export(
-    result: Annotated[Path, typer.Argument(help="One slide's result folder.")],
-    out: Annotated[Path, _out("File to write, such as slide.geojson.")],
-    format: Annotated[str | None, typer.Option(help="qupath. [default: by suffix]")] = None,
+    result: Annotated[
+        Path, typer.Argument(help="One slide's result folder, or an annotation file.")
+    ],
+    out: Annotated[Path, out_option("File to write, such as slide.geojson.")],
+    format: Annotated[str | None, typer.Option(help="qupath or coco. [default: by suffix]")] = None,
+    image: options.Image = None,
+    mpp: options.Mpp = None,
+    values: options.Values = None,
+    classes: options.Classes = None,
+    roles: options.Roles = None,
 ) -> None:
-    """Write a result as GeoJSON for QuPath."""
-    typer.echo(f"Wrote {cellstrata.export(result, out, format=format)}")
+    """Write a result as GeoJSON for QuPath, or as COCO."""
+    reading = reading_options(None, values, classes, roles)
+    loaded = cellstrata.load(result, image=image, mpp=mpp, **reading)
+    typer.echo(printable(f"Wrote {cellstrata.export(loaded, out, format=format)}"))
 
 
 @app.command()
 def train(
-    recipe: Annotated[Path, typer.Argument(help="A TOML recipe.")],
-    out: Annotated[Path, _out("Folder for the model. A stopped run goes on from there.")],
+    data: Annotated[Path, typer.Argument(help="A folder of images and labels, or a TOML recipe.")],
+    out: Annotated[Path, out_option("Folder for the model. A stopped run goes on from there.")],
+    start: Annotated[
+        str | None, typer.Option("--from", help="A model to start from, such as nuclei.")
+    ] = None,
+    method: Annotated[
+        str | None, typer.Option(help="strata or mask-rcnn. [default: strata]")
+    ] = None,
+    size: Annotated[str | None, typer.Option(help="small or paper. [default: small]")] = None,
+    minutes: Annotated[
+        float | None, typer.Option(help="The budget. [default: 10 with --from, else 30]")
+    ] = None,
+    epochs: Annotated[
+        float | None, typer.Option(help="The budget, in passes over the labelled area.")
+    ] = None,
+    seed: Annotated[
+        int | None, typer.Option(help="For the split, the crops and new weights.")
+    ] = None,
+    mpp: options.Mpp = None,
+    group: Annotated[
+        str | None,
+        typer.Option(help="A regular expression that finds the patient in an image's name."),
+    ] = None,
+    labels: options.Labels = None,
+    values: options.Values = None,
+    classes: options.Classes = None,
+    roles: options.Roles = None,
+    whole: options.Whole = False,
 ) -> None:
-    """Train a model from a recipe."""
-    folder = cellstrata.train(recipe, out, report=lambda line: typer.echo(line, err=True))
-    typer.echo(f"The model is in {folder}")
+    """Train a model on your own annotations."""
+    folder = cellstrata.train(
+        data,
+        out,
+        method=method,
+        size=size,
+        start=start,
+        minutes=minutes,
+        epochs=epochs,
+        seed=seed,
+        mpp=mpp,
+        group=group,
+        report=show_line,
+        **reading_options(labels, values, classes, roles, whole),
+    )
+    typer.echo(printable(f"The model is in {folder}"))
+
+
+@app.command()
+def evaluate(
+    dataset: Annotated[Path, typer.Argument(help="A folder of images and their true labels.")],
+    predicted: Annotated[
+        Path, typer.Argument(help="Result folders or label files, named as the images.")
+    ],
+    protocol: Annotated[
+        str, typer.Option(help="nuclei, objects, cytology, layers or points.")
+    ] = "nuclei",
+    mpp: options.Mpp = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print every figure as JSON.")] = False,
+    draw: Annotated[
+        Path | None, typer.Option(help="Folder for pictures of hits, misses and false finds.")
+    ] = None,
+    labels: options.Labels = None,
+    values: options.Values = None,
+    classes: options.Classes = None,
+    roles: options.Roles = None,
+    whole: options.Whole = False,
+) -> None:
+    """Score predictions against true labels."""
+    reading = reading_options(labels, values, classes, roles, whole)
+    scores = cellstrata.evaluate(
+        dataset, predicted, protocol=protocol, mpp=mpp, draw=draw, report=show_line, **reading
+    )
+    typer.echo(
+        json.dumps(asdict(scores), indent=2) if as_json else "\n".join(evaluation_lines(scores))
+    )
 
 
 def main() -> None:
@@ -99,7 +177,7 @@ def main() -> None:
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     # What these log about a damaged file, our own error says in one sentence.
-    for library in ("tifffile", "imagecodecs", "PIL"):
+    for library in ("tifffile", "imagecodecs", "PIL", "timm"):
         logging.getLogger(library).setLevel(logging.CRITICAL)
     try:
         app()

@@ -11,10 +11,15 @@ if TYPE_CHECKING:
     from cellstrata.results.folder import Result
 
 LOG_EVERY_SECONDS = 30
+PLURALS = {"nucleus": "nuclei", "cell": "cells"}
 
 
 def show_error(error: Exception) -> None:
-    typer.echo(f"Error: {_printable(str(error))}", err=True)
+    typer.echo(f"Error: {printable(str(error))}", err=True)
+
+
+def show_line(line: str) -> None:
+    typer.echo(printable(line), err=True)
 
 
 def show_result(name: str, result: "Result") -> None:
@@ -22,14 +27,15 @@ def show_result(name: str, result: "Result") -> None:
 
     run = result.run
     classes = ", ".join(f"{count:,} {name}" for name, count in run.counts.items())
+    found = " and ".join(f"{count:,} {PLURALS[kind]}" for kind, count in run.kinds.items())
     for line in (
-        f"{name}: {sum(run.counts.values()):,} nuclei in {run.analysed_mm2:.3g} mm² of tissue, "
+        f"{name}: {found} in {run.analysed_mm2:.3g} mm² of tissue, "
         f"at {run.mpp:.4g} µm/px, in {run.seconds['total']:.1f} s",
         f"  {classes}",
         f"  Result:  {result.folder}",
         f"  Picture: {result.folder / OVERVIEW_FILE}",
     ):
-        typer.echo(_printable(line))
+        typer.echo(printable(line))
 
 
 @contextmanager
@@ -40,7 +46,7 @@ def progress_bar(name: str) -> Iterator[Callable[[float], None]]:
 
     console = Console(stderr=True)
     if not console.is_terminal:
-        yield _progress_lines(_printable(name))
+        yield _progress_lines(printable(name))
         return
     columns = (
         progress.TextColumn("{task.description}", markup=False),
@@ -50,7 +56,7 @@ def progress_bar(name: str) -> Iterator[Callable[[float], None]]:
         progress.TextColumn("left"),
     )
     with progress.Progress(*columns, console=console, transient=True) as bar:
-        task = bar.add_task(_printable(name), total=1)
+        task = bar.add_task(printable(name), total=1)
         yield lambda share: bar.update(task, completed=share)
 
 
@@ -67,6 +73,6 @@ def _progress_lines(name: str) -> Callable[[float], None]:
     return report
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """Control characters and undecodable bytes in a name are spelled out."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

@@ -11,6 +11,7 @@ import shapely
 from PIL import Image, ImageDraw, ImageFont
 
 from cellstrata.drawing.palette import Colour, class_colour
+from cellstrata.drawing.panels import draw_outlines
 from cellstrata.geometry import Array, Geometries, centres
 from cellstrata.slides.slide import Slide
 from cellstrata.slides.thumbnail import Thumbnail
@@ -19,7 +20,6 @@ LONGEST_SIDE = 1600
 FINEST_MPP = 0.2
 # Past this pixel size a nucleus is too small for an outline, and becomes a dot.
 OUTLINE_MPP = 1.2
-SUBPIXEL_BITS = 4
 MIN_WIDTH = 420
 LINE_HEIGHT = 36
 PADDING = 14
@@ -66,12 +66,7 @@ class Overview:
         return np.asarray((points - self._canvas.origin) / self._canvas.scale)
 
     def _outline(self, polygons: Geometries, colour: Colour) -> None:
-        rings = shapely.get_rings(shapely.get_parts(polygons))
-        # OpenCV puts a pixel's centre at its whole coordinates.
-        points = (self._on_canvas(shapely.get_coordinates(rings)) - 0.5) * 2**SUBPIXEL_BITS
-        ends = shapely.get_num_coordinates(rings).cumsum()
-        lines = np.split(np.rint(points).astype(np.int32), ends[:-1])
-        cv2.polylines(self._canvas.pixels, lines, False, colour, 1, cv2.LINE_AA, SUBPIXEL_BITS)
+        draw_outlines(self._canvas.pixels, shapely.transform(polygons, self._on_canvas), colour)
 
 
 def _footer(width: int, counts: Mapping[str, int], mpp: float) -> Array:

@@ -11,6 +11,9 @@ NAMED: dict[str, Colour] = {
     "inflammatory": (0, 229, 255),
     "stromal": (0, 200, 83),
     "other": (255, 61, 0),
+    "nucleus": (255, 61, 0),
+    "cell": (0, 110, 255),
+    "unclassified": (0, 255, 0),
     "tissue": (90, 90, 90),
 }
 

@@ -1,9 +1,10 @@
 """GeoJSON as QuPath reads and writes it. Its coordinates count from the scanned area's corner."""
 
+import itertools
 import json
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
-from pathlib import Path
 from typing import Any, TextIO
 
 import geopandas
@@ -13,13 +14,17 @@ import shapely
 from shapely.geometry import shape
 
 from cellstrata.drawing.palette import class_colour
-from cellstrata.errors import CellstrataError, reading
+from cellstrata.formats.shapes import Context, Shapes
 from cellstrata.geometry import Point, moved, repaired, snapped
 from cellstrata.segmentation import Segmentation
 
+OUR_ID = "cellstrata id"
+TYPE_OF_KIND = {"region": "annotation", "nucleus": "detection", "cell": "cell"}
+KIND_OF_TYPE = {"detection": "object", "cell": "cell", "tile": "tile"}
+
 
 def write_qupath(segmentation: Segmentation, file: TextIO) -> None:
-    """Regions become annotations and objects detections, a feature to a line."""
+    """Regions become annotations, nuclei detections, and cells hold their nuclei."""
     file.write('{"type":"FeatureCollection","features":[')
     for number, feature in enumerate(_all_features(segmentation)):
         file.write(f"{',' if number else ''}\n{feature}")
@@ -27,25 +32,38 @@ def write_qupath(segmentation: Segmentation, file: TextIO) -> None:
 
 
 def _all_features(segmentation: Segmentation) -> Iterator[str]:
-    yield from _features(segmentation.regions, "annotation", segmentation.scan_origin)
-    for objects in segmentation.object_batches():
-        yield from _features(objects, "detection", segmentation.scan_origin)
+    regions = segmentation.regions.assign(kind="region", score=np.nan, parent_id=None)
+    for table in itertools.chain([regions], segmentation.object_batches()):
+        yield from _features(table, segmentation.scan_origin)
 
 
-def _features(table: geopandas.GeoDataFrame, object_type: str, origin: Point) -> Iterator[str]:
+def _features(table: geopandas.GeoDataFrame, origin: Point) -> Iterator[str]:
     outlines = snapped(moved(table.geometry.to_numpy(), offset=np.negative(origin)))
     table = table.assign(geometry=outlines)[~shapely.is_empty(outlines)]
-    scores = table["score"] if "score" in table else np.full(len(table), np.nan)
-    geometries = shapely.to_geojson(table.geometry.to_numpy())
-    for geometry, number, name, score in zip(
-        geometries, table["id"], table["class"], scores, strict=True
+    is_in_cell = table["parent_id"].isin(table["id"]).to_numpy(bool)
+    nuclei: dict[int, list[shapely.Geometry]] = defaultdict(list)
+    for parent, outline in zip(
+        table["parent_id"][is_in_cell], table.geometry[is_in_cell], strict=True
+    ):
+        nuclei[parent].append(outline)
+    table = table[~is_in_cell]
+    columns = (table[name].tolist() for name in ("id", "kind", "class", "score"))
+    for geometry, number, kind, name, score in zip(
+        shapely.to_geojson(table.geometry.to_numpy()), *columns, strict=True
     ):
         classification = "" if pd.isna(name) else _classification(name)
         measured = "" if pd.isna(score) else f',"Score":{score:.3f}'
+        nucleus = f',"nucleusGeometry":{_joined(nuclei[number])}' if number in nuclei else ""
         yield (
-            f'{{"type":"Feature","geometry":{geometry},"properties":{{"objectType":"{object_type}"'
-            f'{classification},"measurements":{{"cellstrata id":{number:d}{measured}}}}}}}'
+            f'{{"type":"Feature","geometry":{geometry}{nucleus},"properties":{{"objectType":"{TYPE_OF_KIND[kind]}"'
+            f'{classification},"measurements":{{"{OUR_ID}":{number:d}{measured}}}}}}}'
         )
+
+
+def _joined(nuclei: list[shapely.Geometry]) -> str:
+    """QuPath gives a cell one nucleus geometry, so two nuclei are its two parts."""
+    whole = nuclei[0] if len(nuclei) == 1 else snapped(np.array([shapely.union_all(nuclei)]))[0]
+    return str(shapely.to_geojson(whole))
 
 
 @cache
@@ -54,21 +72,65 @@ def _classification(name: str) -> str:
     return ',"classification":' + json.dumps(fields, separators=(",", ":"))
 
 
-def read_area(path: Path, origin: Point) -> shapely.Geometry:
-    """The union of a file's polygons, in the slide's pixels. Points and lines are passed over."""
-    with reading(path, "GeoJSON", "export the annotations from QuPath as GeoJSON"):
-        polygons = np.array(list(_polygons(json.loads(path.read_bytes()))), object)
-        area = shapely.union_all(repaired(polygons))
-    if not area.area:
-        raise CellstrataError(f"{path} holds no polygon; draw the area as a closed shape.")
-    return moved(shapely.force_2d(area), offset=origin)
+def from_geojson(document: Any, context: Context) -> Segmentation:
+    """Features, bare geometries, or a list of either. A cell gives two objects."""
+    shapes, analysed = Shapes(), []
+    for feature in _features_of(document):
+        properties = feature.get("properties") or {}
+        kind = KIND_OF_TYPE.get(_object_type(feature, properties))
+        name, measurements = _class_of(properties), properties.get("measurements")
+        ours = measurements if isinstance(measurements, dict) and OUR_ID in measurements else {}
+        geometry = _geometry(feature.get("geometry"))
+        if geometry is None or kind == "tile":
+            continue
+        if ours and kind is None:
+            analysed.append(geometry)
+            continue
+        added = shapes.add(geometry, name, kind, ours.get("Score"))
+        if (nucleus := _geometry(feature.get("nucleusGeometry"))) is not None:
+            shapes.kinds[added - 1] = "cell"
+            for part in shapely.get_parts(nucleus):
+                shapes.add(part, name, "nucleus", parent_id=added)
+    result = shapes.segmentation(context.scan_origin)
+    if analysed:
+        area = shapely.union_all(repaired(np.array(analysed)))
+        result.coverage = moved(area, offset=context.scan_origin)
+    return result
 
 
-def _polygons(node: Any) -> Iterator[shapely.Geometry]:
+def _features_of(node: Any) -> Iterator[dict[str, Any]]:
     if isinstance(node, list):
         for item in node:
-            yield from _polygons(item)
-    elif isinstance(node, dict):
-        if node.get("type") in ("Polygon", "MultiPolygon"):
-            yield shape(node)
-        yield from _polygons([node.get(key) for key in ("features", "geometry", "geometries")])
+            yield from _features_of(item)
+    elif node["type"] == "FeatureCollection":
+        yield from _features_of(node["features"])
+    elif node["type"] == "Feature":
+        yield node
+        yield from _features_of((node.get("properties") or {}).get("childObjects", []))
+    else:
+        yield {"geometry": node}
+
+
+def _object_type(feature: dict[str, Any], properties: dict[str, Any]) -> str:
+    stated = properties.get("objectType") or properties.get("object_type") or feature.get("id")
+    return str(stated).lower().removeprefix("path").removesuffix("object")
+
+
+def _class_of(properties: dict[str, Any]) -> Any:
+    stated = properties.get("classification", properties.get("class"))
+    if isinstance(stated, dict):
+        return stated.get("name") or ": ".join(stated.get("names", ()))
+    return stated
+
+
+def _geometry(node: dict[str, Any] | None) -> shapely.Geometry | None:
+    if node is None:
+        return None
+    if node["type"] == "Polygon":
+        rings = [ring for ring in node["coordinates"] if len(ring) >= 3]
+        return (
+            shapely.polygons(rings[0], [*map(shapely.linearrings, rings[1:])] or None)
+            if rings
+            else None
+        )
+    return shape(node)

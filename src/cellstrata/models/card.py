@@ -2,22 +2,26 @@
 
 import json
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, model_validator
 
 from cellstrata.errors import CellstrataError, reading
-from cellstrata.methods.strata.decode import Decoding
+from cellstrata.methods.decoder import MAIN_NETWORK, DecodingSettings
+from cellstrata.methods.table import METHODS
 
 FORMAT_VERSION = 1
 CARD_FILE = "model.json"
-NETWORK_FILE = "network.onnx"
 WEIGHTS_FILE = "weights.safetensors"
+
+
+def network_file(name: str) -> str:
+    return f"{name}.onnx"
 
 
 class ModelClass(BaseModel):
     name: str
-    role: Literal["nucleus"] = "nucleus"
+    role: Literal["nucleus", "cell"] = "nucleus"
 
 
 class TrainingData(BaseModel):
@@ -40,18 +44,49 @@ class Card(BaseModel):
     format_version: int = FORMAT_VERSION
     name: str
     description: str = ""
-    method: Literal["strata"] = "strata"
+    method: str = "strata"
+    size: Literal["small", "paper"] = "small"
     mpp: PositiveFloat
+    grey: bool = False
+    """It learnt from grey images only, so colour images are made grey for it."""
     classes: list[ModelClass] = Field(min_length=1)
-    decoding: Decoding = Decoding()
+    decoding: dict[str, Any] = {}
     terms: str = ""
+    started_from: str | None = None
     training_data: list[TrainingData] = []
     training_steps: int = 0
     scores: list[Score] = []
 
+    @model_validator(mode="after")
+    def _method_is_known(self) -> Self:
+        if self.method not in METHODS:
+            raise ValueError(f"its method {self.method!r} is none of {', '.join(METHODS)}")
+        self.decoding = self.settings.model_dump()
+        return self
+
+    @property
+    def settings(self) -> DecodingSettings:
+        return METHODS[self.method].settings.model_validate(self.decoding)
+
     @property
     def class_names(self) -> list[str]:
-        return [entry.name for entry in self.classes]
+        return list(dict.fromkeys(entry.name for entry in self.classes))
+
+    @property
+    def classes_by_role(self) -> dict[str, list[str]]:
+        roles = dict.fromkeys(entry.role for entry in self.classes)
+        return {role: [each.name for each in self.classes if each.role == role] for role in roles}
+
+    @property
+    def learnt_classes(self) -> list[str]:
+        """Those that the network tells apart. A cell that has a nucleus takes its class."""
+        by_role = self.classes_by_role
+        return by_role.get("nucleus") or by_role["cell"]
+
+    @property
+    def network_names(self) -> list[str]:
+        has_cells = "cell" in self.classes_by_role
+        return [MAIN_NETWORK, *(METHODS[self.method].cell_networks if has_cells else ())]
 
 
 def read_card(folder: Path) -> Card:

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -10,9 +10,11 @@ import onnxruntime
 
 from cellstrata.errors import CellstrataError, reading
 from cellstrata.geometry import Array, Box
-from cellstrata.methods.strata import decode
-from cellstrata.models.card import CARD_FILE, NETWORK_FILE, Card, read_card
+from cellstrata.methods.decoder import Network, Setup
+from cellstrata.methods.table import METHODS
+from cellstrata.models.card import CARD_FILE, Card, network_file, read_card
 from cellstrata.segmentation import Segmentation
+from cellstrata.slides.colour import greyed
 
 SHIPPED = Path(__file__).parent / "shipped"
 
@@ -55,25 +57,37 @@ class OnnxNetwork:
 
 
 class OnnxModel:
-    stride = decode.STRIDE
-    margin = decode.MARGIN
-
     def __init__(self, folder: Path, helper_threads: int = 0) -> None:
         self.card = read_card(folder)
-        self.network = OnnxNetwork(folder / NETWORK_FILE, helper_threads)
-        stored_card = (folder / CARD_FILE).read_bytes()
-        self.sha256 = hashlib.sha256(self.network.stored + stored_card).hexdigest()
+        networks = {
+            name: OnnxNetwork(folder / network_file(name), helper_threads)
+            for name in self.card.network_names
+        }
+        self.networks: Mapping[str, Network] = networks
+        method = METHODS[self.card.method]
+        self.stride, self.margin = method.stride, method.margin
+        stored = [*(each.stored for each in networks.values()), (folder / CARD_FILE).read_bytes()]
+        self.sha256 = hashlib.sha256(b"".join(stored)).hexdigest()
 
     def predict(self, pixels: Array, wanted: Box, mpp: float) -> Segmentation:
         card = self.card
-        return decode.decode(self.network, pixels, wanted, card.class_names, mpp, card.decoding)
+        setup = Setup(self.networks, card.classes_by_role, mpp, card.settings)
+        return METHODS[card.method].decode(greyed(pixels) if card.grey else pixels, wanted, setup)
+
+
+def shipped_names() -> list[str]:
+    return sorted(card.parent.name for card in SHIPPED.glob(f"*/{CARD_FILE}"))
+
+
+def is_shipped(model: str | os.PathLike[str]) -> bool:
+    return model in shipped_names()
 
 
 def model_folder(model: str | os.PathLike[str]) -> Path:
     """A shipped model's name wins over a folder of that name; `./nuclei` means the folder."""
-    names = sorted(card.parent.name for card in SHIPPED.glob(f"*/{CARD_FILE}"))
-    if model in names:
+    if is_shipped(model):
         return SHIPPED / model
+    names = shipped_names()
     if not (Path(model) / CARD_FILE).is_file():
         raise CellstrataError(
             f"{model} is not a model; give a folder that holds {CARD_FILE}, "

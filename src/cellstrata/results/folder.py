@@ -29,6 +29,9 @@ class Result(Segmentation):
         self.run = read_run(folder)
         self.mpp = self.run.mpp
         self.scan_origin = self.run.slide.scan_origin
+        self.size = self.run.slide.width, self.run.slide.height
+        source = self.run.slide.source
+        self.image_name = None if source.startswith("sha256:") else Path(source).name
         self.regions = joined(read_tables(folder / REGIONS_FILE), region_table())
         self.coverage = shapely.MultiPolygon(list(shapely.get_parts(self.regions.geometry)))
 
@@ -45,6 +48,10 @@ class Result(Segmentation):
 
     def __repr__(self) -> str:
         return f"Result({sum(self.run.counts.values())} objects in {self.folder})"
+
+
+def is_result(folder: Path) -> bool:
+    return (folder / RUN_FILE).is_file() or (folder / OBJECTS_FILE).is_file()
 
 
 @contextmanager

@@ -33,10 +33,10 @@ def write_tables(
             part = pa.Table.from_pandas(table.to_wkb(), schema, preserve_index=False, nthreads=1)
             waiting = pa.concat_tables([waiting, part])
             if len(waiting) >= BATCH_ROWS:
-                writer.write_table(waiting)
+                writer.write_table(waiting, row_group_size=len(waiting))
                 waiting = schema.empty_table()
         if len(waiting):
-            writer.write_table(waiting)
+            writer.write_table(waiting, row_group_size=len(waiting))
 
 
 def read_tables(path: Path) -> Iterator[geopandas.GeoDataFrame]:

@@ -44,6 +44,7 @@ class RunRecord(BaseModel):
     settings: Settings
     analysed_mm2: float
     counts: dict[str, int]
+    kinds: dict[str, int] = {}
     seconds: dict[str, float]
 
 

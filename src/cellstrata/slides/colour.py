@@ -31,6 +31,10 @@ def to_rgb(samples: Array, white: float = 255, premultiplied: bool = False) -> A
     return colour if channels > 2 else cv2.cvtColor(colour, cv2.COLOR_GRAY2RGB)
 
 
+def greyed(pixels: Array) -> Array:
+    return cv2.cvtColor(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
+
+
 def _to_bytes(samples: Array, white: float) -> Array:
     if samples.dtype == np.uint8:
         return samples

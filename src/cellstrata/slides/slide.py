@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from openslide import OpenSlide
@@ -68,6 +68,30 @@ class Slide:
 def open_slide(image: SlideInput, mpp: float | None = None) -> Iterator[Slide]:
     """`mpp` overrides the file's pixel size."""
     path = Path(image) if isinstance(image, str | os.PathLike) else None
+    with _opened(image, path) as (source, identity):
+        mpp_xy = checked_pixel_size(path, source.mpp, mpp)
+        yield Slide(source, path, identity, mpp_xy, "file" if mpp is None else "user")
+
+
+class Frame(NamedTuple):
+    size: tuple[int, int]
+    scan_origin: Point
+    mpp: float | None
+    """None unless it was given, or the file states a plausible one."""
+    mpp_is_given: bool
+
+
+def read_frame(path: Path, mpp: float | None = None) -> Frame:
+    """What labels need to know of their image, which need not state a pixel size."""
+    with _opened(path, path) as (source, _):
+        (low, high), is_given = MPP_RANGE, mpp is not None
+        if is_given or (source.mpp and all(low <= each <= high for each in source.mpp)):
+            mpp = math.sqrt(math.prod(checked_pixel_size(path, source.mpp, mpp)))
+        return Frame(source.levels[0][:2], source.scanned[:2], mpp, is_given)
+
+
+@contextmanager
+def _opened(image: SlideInput, path: Path | None) -> Iterator[tuple[Source, str]]:
     try:
         with _reading(path):
             if path is None:
@@ -79,8 +103,7 @@ def open_slide(image: SlideInput, mpp: float | None = None) -> Iterator[Slide]:
     except UnusableSlideError as error:
         raise CellstrataError(f"{_label(path)} {error}") from None
     with closing(source):
-        mpp_xy = _checked_pixel_size(path, source.mpp, mpp)
-        yield Slide(source, path, identity, mpp_xy, "file" if mpp is None else "user")
+        yield source, identity
 
 
 def _label(path: Path | None) -> str:
@@ -117,7 +140,7 @@ def _open_source(path: Path) -> Source:
     return open_picture(path)
 
 
-def _checked_pixel_size(path: Path | None, stated: Point | None, given: float | None) -> Point:
+def checked_pixel_size(path: Path | None, stated: Point | None, given: float | None) -> Point:
     low, high = MPP_RANGE
     option = "--mpp" if path else "mpp="
     if given is not None:

@@ -1,96 +1,104 @@
-"""A dataset's images and labels, loaded as arrays to cut crops from."""
+"""Labelled pixels in memory, to cut crops from. A slide gives a tile for each labelled part."""
 
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
-from pathlib import Path
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
+import pandas as pd
 import shapely
 
-from cellstrata.errors import CellstrataError
-from cellstrata.formats.labels import read_labels
-from cellstrata.geometry import Array, Box, Geometries, label_image
+from cellstrata.datasets.dataset import LabelledImage
+from cellstrata.geometry import Array, Geometries, centres, lie_in, moved, polygonal
 from cellstrata.methods.strata.targets import UNKNOWN_TYPE
+from cellstrata.models.card import Card
+from cellstrata.pipeline.blocks import plan_blocks
 from cellstrata.slides.slide import open_slide
-from cellstrata.training.recipe import DatasetRecipe
+from cellstrata.slides.view import View
 
-POINT_RADIUS_UM = 2.0
+NO_PARENT = -1
+TILE = 2048
+# Context around a labelled part, in µm: enough for a whole object that is centred in it.
+MARGIN_UM = {False: 32, True: 128}
 
 
 @dataclass(frozen=True)
 class Example:
+    name: str
     pixels: Array
     mpp: float
-    outlines: Geometries
-    """Points are widened to small discs."""
-    ids: Array
+    known: shapely.Geometry
+    """Every object that is centred in here is labelled."""
+    shapes: Geometries
+    is_cell: Array
     types: Array
-    """The class index of each id; the background, id 0, is unknown."""
+    """Indices into the model's classes."""
+    parents: Array
+    """The index of each nucleus's cell."""
+    teaches: frozenset[str]
+    decoys: Array = field(default_factory=lambda: np.zeros((0, 2)))
+    """Places that look like nuclei, and are not."""
 
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.pixels.shape[1], self.pixels.shape[0]
 
-@dataclass(frozen=True)
-class Examples:
-    recipe: DatasetRecipe
-    training: list[Example]
-    validation: list[Example]
+    @cached_property
+    def centres(self) -> Array:
+        return centres(self.shapes)
 
+    @cached_property
+    def is_point(self) -> Array:
+        return np.asarray(shapely.get_dimensions(self.shapes) == 0)
 
-def load_examples(dataset: DatasetRecipe, classes: list[str]) -> Examples:
-    examples = Examples(dataset, [], [])
-    files = labelled_images(dataset.path)
-    # A misspelt name would put a held-out image into training, in silence.
-    for pattern in (*dataset.validation, *dataset.exclude, *dataset.mpp_of):
-        if not any(fnmatchcase(image.stem, pattern) for image, _ in files):
-            raise CellstrataError(f"{dataset.path} has no image named {pattern}; mend the recipe.")
-    for image, labels in files:
-        if not _matches(image.stem, dataset.exclude):
-            held_out = _matches(image.stem, dataset.validation)
-            part = examples.validation if held_out else examples.training
-            part.append(_load(image, labels, dataset, classes))
-    if not examples.training:
-        raise CellstrataError(
-            f"{dataset.path} has no image left to train on; shorten `validation` or `exclude`."
+    @cached_property
+    def is_known(self) -> Array:
+        return lie_in(self.shapes, self.known)
+
+    @cached_property
+    def is_crowded(self) -> Array:
+        """Which shapes are cells that touch another."""
+        cells = np.flatnonzero(self.is_cell)
+        first, second = shapely.STRtree(self.shapes[cells]).query(self.shapes[cells], "intersects")
+        return np.isin(np.arange(len(self.shapes)), cells[first[first != second]])
+
+    @cached_property
+    def _bounds(self) -> Array:
+        return np.asarray(shapely.bounds(self.shapes))
+
+    def near(self, low: Array, high: Array) -> Array:
+        """Which shapes reach into the box with these corners."""
+        return np.asarray(
+            ((self._bounds[:, :2] <= high) & (self._bounds[:, 2:] >= low)).all(axis=1)
         )
-    return examples
 
 
-def labelled_images(folder: Path) -> list[tuple[Path, Path]]:
-    """The files of `images/` and `labels/`, paired by name."""
-    images, labels = (
-        {path.stem: path for path in sorted((folder / part).glob("[!.]*.*"))}
-        for part in ("images", "labels")
-    )
-    if not images:
-        raise CellstrataError(f"{folder} has no images; put them in its images/ folder.")
-    if unpaired := sorted(images.keys() ^ labels.keys()):
-        raise CellstrataError(
-            f"{folder} lacks the image or the labels of {unpaired[0]}; add or remove the file."
-        )
-    return [(image, labels[name]) for name, image in images.items()]
-
-
-def _matches(name: str, patterns: list[str]) -> bool:
-    return any(fnmatchcase(name, pattern) for pattern in patterns)
-
-
-def _load(image: Path, labels: Path, dataset: DatasetRecipe, classes: list[str]) -> Example:
-    mpp = next((v for k, v in dataset.mpp_of.items() if fnmatchcase(image.stem, k)), dataset.mpp)
-    with open_slide(image, mpp) as slide:
-        whole = Box(0, 0, *slide.size)
-        pixels = slide.read(0, whole)
-    annotations = read_labels(labels, dataset.values)
-    if annotations.coverage is not None and annotations.coverage.bounds != whole:
-        raise CellstrataError(f"{labels} has another size than {image}; export them at one size.")
-    objects = annotations.objects
-    outlines = objects.geometry.to_numpy().copy()
-    is_point = shapely.get_dimensions(outlines) == 0
-    outlines[is_point] = shapely.buffer(outlines[is_point], POINT_RADIUS_UM / mpp)
-    index = {name: number for number, name in enumerate(classes)}
-    index |= {name: index[target] for name, target in dataset.classes.items()}
-    if "type" in dataset.teaches and (unknown := set(objects["class"].dropna()) - set(index)):
-        raise CellstrataError(
-            f"{labels} has the class {min(unknown)!r}, which the recipe lacks; map it in `classes`."
-        )
-    types = np.array([UNKNOWN_TYPE, *(index.get(name, UNKNOWN_TYPE) for name in objects["class"])])
-    ids = label_image(outlines, pixels.shape[1], pixels.shape[0])
-    return Example(pixels, mpp, outlines, ids, types)
+def read_examples(each: LabelledImage, card: Card, teaches: frozenset[str]) -> Iterator[Example]:
+    """At the slide's own pixel size, but no finer than half of the model's."""
+    labels, objects = each.labels, each.labels.objects
+    assert labels.mpp is not None
+    types = pd.Index(card.learnt_classes).get_indexer(objects["class"].fillna(""))
+    types[(types < 0) | ("type" not in teaches)] = UNKNOWN_TYPE
+    is_cell, ids = (objects["kind"] == "cell").to_numpy(bool), objects["id"].to_numpy()
+    parent_ids = objects["parent_id"].to_numpy(int, na_value=-1)
+    if len(objects) and not objects.area.any():
+        teaches &= {"type"}
+    with open_slide(each.image, labels.mpp) as slide:
+        view = View(slide, max(slide.mpp, card.mpp / 2))
+        to_view = 1 / np.array(view.scale)
+        shapes, area = moved(objects.geometry.to_numpy(), to_view), moved(labels.coverage, to_view)
+        tree = shapely.STRtree(shapes)
+        margin = round(MARGIN_UM["cell" in card.classes_by_role] / view.mpp)
+        for core, window in plan_blocks(area, view.box, TILE, margin, 1):
+            rows, shift = np.sort(tree.query(shapely.box(*window))), np.negative(window[:2])
+            yield Example(
+                name=each.name,
+                pixels=view.read_large(window),
+                mpp=view.mpp,
+                known=moved(polygonal(area.intersection(shapely.box(*core))), offset=shift),
+                shapes=moved(shapes[rows], offset=shift),
+                is_cell=is_cell[rows],
+                types=types[rows],
+                parents=pd.Index(ids[rows]).get_indexer(parent_ids[rows]),
+                teaches=teaches,
+            )

@@ -1,93 +1,156 @@
-"""The training loop, which goes on from its last checkpoint."""
+"""The one training loop. It knows a network's losses and a source of batches, and nothing more."""
 
+import copy
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
+from time import monotonic
 from typing import Any, cast
 
 import cv2
+import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
-from cellstrata.files import replacing
-from cellstrata.methods.strata.network import Strata, losses
-from cellstrata.training.crops import Batches
+from cellstrata.errors import CellstrataError
+from cellstrata.geometry import Array
+from cellstrata.methods.trainable import Trainable
+from cellstrata.pipeline.workers import allowed_cores
 from cellstrata.training.optimiser import make_optimisers, rate_share
-from cellstrata.training.recipe import Recipe
+from cellstrata.training.trainers import MakeBatch
 
 AVERAGED_STEPS = 300
+MAX_LOADERS = 32
 
 
 @dataclass(frozen=True)
-class Checkpoint:
-    step: int
-    network: Strata
-    """The running average of the weights, on the CPU."""
-    losses: dict[str, float]
+class Budget:
+    steps: int | None = None
+    seconds: float | None = None
+
+    def share(self, step: int, seconds: float) -> float:
+        return step / self.steps if self.steps else seconds / (self.seconds or 1)
 
 
-def training_checkpoints(
-    recipe: Recipe, batches: Batches, state_file: Path
-) -> Iterator[Checkpoint]:
-    """Train up to `recipe.steps`, and yield at each checkpoint."""
-    torch.manual_seed(recipe.seed)
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    resuming = state_file.exists()
-    network = Strata(len(recipe.classes), pretrained=recipe.pretrained and not resuming)
-    network = cast(Any, network).to(device, memory_format=torch.channels_last)
-    average = Strata(len(recipe.classes), pretrained=False).eval()
-    optimisers = make_optimisers(network, recipe.learning_rate)
-    parts: dict[str, Any] = {"network": network, "average": average}
-    parts |= {f"optimiser {number}": optimiser for number, optimiser in enumerate(optimisers)}
-    first_step = 0
-    if resuming:
-        state = torch.load(state_file, map_location=device, weights_only=True)
-        first_step = state["step"]
-        for name, part in parts.items():
-            part.load_state_dict(state[name])
-        yield Checkpoint(first_step, average, {})
+@dataclass(frozen=True)
+class Batches:
+    """A batch depends on the seed and the step only, so a run can be resumed."""
 
-    steps = range(first_step, recipe.steps)
-    workers = max(1, torch.get_num_threads() - 1) if device.type == "cuda" else 1
-    loader = DataLoader(
-        cast(Any, batches),
-        batch_size=None,
-        sampler=steps,
-        num_workers=workers,
-        worker_init_fn=_one_thread,
+    make: MakeBatch
+    seed: int
+
+    def __getitem__(self, step: int) -> dict[str, Array]:
+        return self.make(np.random.default_rng([self.seed, step]))
+
+
+def training_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def half_precision(device: torch.device) -> torch.dtype | None:
+    """None on a CPU, where most models emulate it slowly."""
+    if device.type != "cuda":
+        return None
+    return (
+        torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
     )
-    history: dict[str, list[float]] = defaultdict(list)
-    for step, batch in zip(steps, loader, strict=True):
-        batch = {name: values.to(device) for name, values in batch.items()}
-        terms = losses(network(batch["pixels"]), batch)
-        torch.stack(list(terms.values())).sum().backward()
-        for optimiser in optimisers:
-            optimiser.param_groups[0]["lr"] = recipe.learning_rate * rate_share(step, recipe.steps)
-            optimiser.step()
-            optimiser.zero_grad()
-        _update_average(average, network, step)
-        for name, term in terms.items():
-            history[name].append(term.item())
 
-        done = step + 1
-        if done % recipe.checkpoint_every == 0 or done == recipe.steps:
-            with replacing(state_file) as partial:
-                torch.save({"step": done} | {k: v.state_dict() for k, v in parts.items()}, partial)
-            yield Checkpoint(done, average, {k: sum(v) / len(v) for k, v in history.items()})
-            history.clear()
+
+class Loop:
+    def __init__(
+        self, network: Trainable, batches: Batches, learning_rate: float, budget: Budget
+    ) -> None:
+        self.batches, self.learning_rate, self.budget = batches, learning_rate, budget
+        self.device = training_device()
+        self.precision = half_precision(self.device)
+        self.network = cast(Any, network).to(self.device, memory_format=torch.channels_last).train()
+        self.average: Trainable = copy.deepcopy(self.network).eval()
+        self.optimisers = make_optimisers(self.network, learning_rate)
+        self.scaler = torch.amp.GradScaler(
+            self.device.type, enabled=self.precision == torch.float16
+        )
+        self.step, self.seconds = 0, 0.0
+        self._losses: dict[str, list[torch.Tensor]] = defaultdict(list)
+
+    @property
+    def share(self) -> float:
+        return self.budget.share(self.step, self.seconds)
+
+    def _parts(self) -> dict[str, Any]:
+        parts = {"network": self.network, "average": self.average, "scaler": self.scaler}
+        return parts | {f"optimiser {number}": each for number, each in enumerate(self.optimisers)}
+
+    def state(self) -> dict[str, Any]:
+        parts = {name: part.state_dict() for name, part in self._parts().items()}
+        return parts | {"step": self.step, "seconds": self.seconds}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.step, self.seconds = state["step"], state["seconds"]
+        for name, part in self._parts().items():
+            part.load_state_dict(state[name])
+
+    def steps(self) -> Iterator[None]:
+        """Yields after each step until the budget is spent. The time between steps counts too."""
+        on_gpu = self.device.type == "cuda"
+        loader = DataLoader(
+            cast(Any, self.batches),
+            batch_size=None,
+            sampler=itertools.count(self.step),
+            num_workers=min(
+                max(1, allowed_cores() - 1 if on_gpu else allowed_cores() // 4), MAX_LOADERS
+            ),
+            worker_init_fn=_one_thread,
+            pin_memory=on_gpu,
+        )
+        started = monotonic() - self.seconds
+        for batch in loader if self.share < 1 else ():
+            self._learn(
+                {name: each.to(self.device, non_blocking=True) for name, each in batch.items()}
+            )
+            self.step, self.seconds = self.step + 1, monotonic() - started
+            yield
+            if self.share >= 1:
+                return
+
+    def _learn(self, batch: dict[str, torch.Tensor]) -> None:
+        torch.manual_seed(self.batches.seed * 2**24 + self.step)
+        with torch.autocast(self.device.type, self.precision, enabled=self.precision is not None):
+            terms = self.network.losses(batch)
+        self.scaler.scale(torch.stack([*terms.values()]).sum()).backward()
+        for optimiser in self.optimisers:
+            optimiser.param_groups[0]["lr"] = self.learning_rate * rate_share(self.step, self.share)
+            self.scaler.step(optimiser)
+            optimiser.zero_grad()
+        self.scaler.update()
+        self._update_average()
+        for name, term in terms.items():
+            self._losses[name].append(term.detach())
+
+    @torch.no_grad()
+    def _update_average(self) -> None:
+        """Early on the average is short, so that the untrained start does not linger in it."""
+        means, values = (
+            [
+                each
+                for each in (*network.parameters(), *network.buffers())
+                if each.is_floating_point()
+            ]
+            for network in (self.average, self.network)
+        )
+        torch._foreach_lerp_(means, values, 1 / min(AVERAGED_STEPS, 1 + self.step / 10))
+
+    def take_losses(self) -> dict[str, float]:
+        """Their means since the last call. Reading them waits for the GPU, so it is done seldom."""
+        means = {name: torch.stack(terms).mean().item() for name, terms in self._losses.items()}
+        self._losses.clear()
+        if not np.isfinite(list(means.values())).all():
+            raise CellstrataError(
+                f"Training diverged before step {self.step}; start again in a new folder, with a "
+                f"`learning_rate` under {self.learning_rate:g}."
+            )
+        return means
 
 
 def _one_thread(worker: int) -> None:
     cv2.setNumThreads(0)
-
-
-@torch.no_grad()
-def _update_average(average: Strata, network: Strata, step: int) -> None:
-    """Early on the average is short, so that the untrained start does not linger in it."""
-    rate = 1 / min(AVERAGED_STEPS, 1 + step / 10)
-    for mean, value in zip(
-        average.state_dict().values(), network.state_dict().values(), strict=True
-    ):
-        if mean.is_floating_point():
-            mean.lerp_(value.cpu(), rate)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-WARM_UP_STEPS = 100
+WARM_UP_STEPS, WARM_UP_SHARE = 100, 0.15
 DECAY_SHARE = 0.6
 WEIGHT_DECAY = 0.05
 
@@ -23,7 +23,7 @@ class ConvolutionMuon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
-            for kernel in group["params"]:
+            for kernel in (each for each in group["params"] if each.grad is not None):
                 momentum = self.state[kernel].setdefault("momentum", torch.zeros_like(kernel))
                 momentum.lerp_(kernel.grad, 0.05)
                 update = _orthogonalised(kernel.grad.lerp(momentum, 0.95).flatten(1))
@@ -48,9 +48,9 @@ def _orthogonalised(matrix: Tensor) -> Tensor:
 def make_optimisers(network: nn.Module, learning_rate: float) -> list[torch.optim.Optimizer]:
     kernels: list[Tensor] = []
     others: list[Tensor] = []
-    for name, parameter in network.named_parameters():
+    for parameter in network.parameters():
         # Not the stem, the depthwise kernels or the heads: they mix too few channels.
-        mixes_channels = parameter.ndim == 4 and parameter.shape[1] > 3 and "head" not in name
+        mixes_channels = parameter.ndim > 1 and min(parameter.shape[:2]) >= 16
         (kernels if mixes_channels else others).append(parameter)
     return [
         ConvolutionMuon(kernels, learning_rate),
@@ -58,6 +58,7 @@ def make_optimisers(network: nn.Module, learning_rate: float) -> list[torch.opti
     ]
 
 
-def rate_share(step: int, steps: int) -> float:
-    """Warm up, hold, then fall to zero. Until the fall, a run can be made longer."""
-    return min((step + 1) / WARM_UP_STEPS, 1.0, (steps - step) / (steps * DECAY_SHARE))
+def rate_share(step: int, spent: float) -> float:
+    """Warm up, hold, then fall to zero as the share of the budget that is spent reaches 1."""
+    warmth = max((step + 1) / WARM_UP_STEPS, spent / WARM_UP_SHARE)
+    return min(warmth, 1.0, (1 - spent) / DECAY_SHARE)

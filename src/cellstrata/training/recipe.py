@@ -1,64 +1,93 @@
 """A recipe: the datasets, what each one labels, and the training settings."""
 
+import re
 import tomllib
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
 
+from cellstrata.datasets.settings import DatasetSettings
 from cellstrata.errors import reading
-from cellstrata.formats.label_image import LabelValues
+from cellstrata.methods.table import METHODS
+from cellstrata.models.model import is_shipped
 
-Head = Literal["foreground", "geometry", "type"]
+Head = Literal["foreground", "geometry", "type", "cells"]
+Share = Annotated[float, Field(ge=0, le=1)]
+BUDGETS = ("minutes", "epochs", "steps")
 
 
-class DatasetRecipe(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-    name: str
-    path: Path
-    mpp: PositiveFloat
-    mpp_of: dict[str, PositiveFloat] = {}
-    values: LabelValues = "ids"
-    teaches: list[Head] = ["foreground", "geometry"]
-    classes: dict[str, str] = {}
+class DatasetRecipe(DatasetSettings):
+    name: str = ""
+    teaches: list[Head] | None = None
     share: PositiveFloat = 1.0
-    validation: list[str] = []
-    exclude: list[str] = []
+    validation: list[str] | None = None
+    group: re.Pattern[str] | None = None
     credit: str = ""
     terms: str = ""
 
 
-class Recipe(BaseModel):
+class ClumpRecipe(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    name: str
+    share: Share = 0.5
+    cells: tuple[PositiveInt, PositiveInt] = (2, 10)
+    overlap: tuple[Share, Share] = (0, 0.6)
+    debris: float = Field(default=1, ge=0, le=10)
+
+    @model_validator(mode="after")
+    def _ranges_rise(self) -> Self:
+        if self.cells[0] > self.cells[1] or self.overlap[0] > self.overlap[1] or self.cells[1] > 50:
+            raise ValueError("cells and overlap each go from the least to the most, up to 50 cells")
+        return self
+
+
+class Recipe(BaseModel):
+    """What is left empty is chosen from the method, the data and the starting model."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, populate_by_name=True)
+
+    name: str = ""
     description: str = ""
     terms: str = ""
-    method: Literal["strata"] = "strata"
-    mpp: PositiveFloat = 0.5
-    classes: list[str] = Field(min_length=1)
+    method: str | None = None
+    size: Literal["small", "paper"] | None = None
+    start: str | None = Field(default=None, alias="from")
+    mpp: PositiveFloat | None = None
+    classes: list[str] | None = Field(default=None, min_length=1)
     pretrained: bool = True
-    steps: PositiveInt
-    batch_size: PositiveInt = 16
-    crop_size: int = Field(128, gt=0, multiple_of=16)
-    learning_rate: PositiveFloat = 4e-3
-    checkpoint_every: PositiveInt = 500
-    seed: int = Field(0, ge=0)
+    minutes: PositiveFloat | None = None
+    epochs: PositiveFloat | None = None
+    steps: PositiveInt | None = None
+    batch_size: PositiveInt | None = None
+    cells_per_batch: PositiveInt = 24
+    crop_size: int | None = Field(default=None, gt=0, multiple_of=32)
+    learning_rate: PositiveFloat | None = None
+    checkpoint_every: PositiveInt | None = None
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    clumps: ClumpRecipe = ClumpRecipe()
     datasets: list[DatasetRecipe] = Field(min_length=1)
 
     @model_validator(mode="after")
-    def _classes_are_known(self) -> Self:
+    def _is_consistent(self) -> Self:
+        if self.method not in (None, *METHODS):
+            raise ValueError(f"the method {self.method!r} is none of {', '.join(METHODS)}")
+        if sum(getattr(self, budget) is not None for budget in BUDGETS) > 1:
+            raise ValueError(f"only one of {', '.join(BUDGETS)} can be the budget")
         for dataset in self.datasets:
-            if unknown := set(dataset.classes.values()) - set(self.classes):
-                raise ValueError(f"{dataset.name} maps to {sorted(unknown)}, which are not classes")
+            dataset.name = dataset.name or str(dataset.path)
+        if len({dataset.name for dataset in self.datasets}) < len(self.datasets):
+            raise ValueError("two datasets have the same name")
         return self
 
 
 def read_recipe(path: Path) -> Recipe:
-    """Dataset paths count from the recipe's folder."""
+    """Paths count from the recipe's folder."""
     with reading(path, "a recipe", "docs/training.md lists the keys"):
         recipe = Recipe.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
     for dataset in recipe.datasets:
         dataset.path = path.parent / dataset.path
+        dataset.labels = dataset.labels and path.parent / dataset.labels
+    if recipe.start and not is_shipped(recipe.start):
+        recipe.start = str(path.parent.absolute() / recipe.start)
     return recipe

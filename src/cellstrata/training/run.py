@@ -1,88 +1,191 @@
 """From a recipe to a model folder."""
 
-from collections.abc import Callable
+import math
 from pathlib import Path
+from time import monotonic
+from typing import Any
+
+import torch
 
 from cellstrata.errors import CellstrataError
-from cellstrata.files import replacing
-from cellstrata.methods.strata.decode import Decoding
-from cellstrata.models import card as cards
-from cellstrata.models.model import OnnxNetwork
-from cellstrata.training.crops import Batches
-from cellstrata.training.examples import Examples, load_examples
-from cellstrata.training.loop import training_checkpoints
+from cellstrata.methods.trainable import Trainable
+from cellstrata.models.card import Card
+from cellstrata.models.model import OnnxModel, model_folder
+from cellstrata.training.anchoring import anchor
+from cellstrata.training.best import Best
+from cellstrata.training.loop import Batches, Budget, Loop
+from cellstrata.training.pictures import History, draw_samples, save_history
+from cellstrata.training.preparing import Prepared, Report, prepare
 from cellstrata.training.recipe import Recipe
-from cellstrata.training.saving import save_network
-from cellstrata.training.validation import Validation
+from cellstrata.training.run_folder import RunFolder, fingerprint
+from cellstrata.training.trainers import TRAINERS
+from cellstrata.training.validation import Scores, Validation, open_model
+from cellstrata.training.weights import read_network, take_over
 
-STATE_FILE = "checkpoint.pt"
-RECIPE_FILE = "recipe.json"
-CALIBRATION_BATCHES = 8
-
-
-def train_model(recipe: Recipe, out: Path, report: Callable[[str], None]) -> None:
-    """At each checkpoint `out` is a model that runs. The last one also gets tuned thresholds."""
-    _require_new_or_same_run(recipe, out)
-    datasets = [load_examples(dataset, recipe.classes) for dataset in recipe.datasets]
-    for each in datasets:
-        report(f"{each.recipe.name}: {len(each.training)} images, {len(each.validation)} held out")
-    with replacing(out / RECIPE_FILE) as partial:
-        partial.write_bytes(_fixed_settings(recipe))
-
-    batches = Batches(datasets, recipe)
-    samples = [batches[step]["pixels"] for step in range(CALIBRATION_BATCHES)]
-    for checkpoint in training_checkpoints(recipe, batches, out / STATE_FILE):
-        save_network(checkpoint.network, samples, out)
-        validation = Validation(OnnxNetwork(out / cards.NETWORK_FILE), datasets, recipe)
-        decoding = validation.best_decoding() if checkpoint.step >= recipe.steps else Decoding()
-        scores = validation.panoptic_quality(decoding)
-        card = _card(recipe, datasets, checkpoint.step, decoding, scores)
-        with replacing(out / cards.CARD_FILE) as partial:
-            partial.write_text(card.model_dump_json(indent=2) + "\n", encoding="utf-8")
-        figures = checkpoint.losses | {f"PQ {name}": value for name, value in scores.items()}
-        listed = "".join(f", {name} {value:.3f}" for name, value in figures.items())
-        report(f"step {checkpoint.step} of {recipe.steps}{listed}")
+DEFAULT_MINUTES = {"from an encoder": 30, "from a model": 10}
+SAVE_EVERY_SECONDS = 20
+# Checkpoints are spread over the budget, but validating may take only this share of the time.
+CHECKPOINTS, MAX_VALIDATING_SHARE = 10, 0.12
 
 
-def _fixed_settings(recipe: Recipe) -> bytes:
-    """What must stay the same for a run to go on: all but its length and where the data is."""
-    free = {"steps": True, "checkpoint_every": True, "datasets": {"__all__": {"path"}}}
-    return recipe.model_dump_json(indent=2, exclude=free).encode()  # type: ignore[arg-type]
+def train_model(recipe: Recipe, out: Path, report: Report) -> None:
+    folder = RunFolder(out, recipe)
+    folder.require_free()
+    start_folder = model_folder(recipe.start) if recipe.start else None
+    start = open_model(start_folder) if start_folder else None
+    start_network = read_network(start_folder, start.card) if start_folder and start else None
+
+    prepared = prepare(recipe, start.card if start else None, report)
+    card, datasets = prepared.card, prepared.sampler.datasets
+    inputs = fingerprint(datasets, start.sha256 if start else "")
+    with folder.locked():
+        folder.require_free(inputs)
+        if folder.is_finished:
+            report(f"{out} is finished already")
+            return
+        folder.write_record(inputs, finished=False)
+        draw_samples(folder.path / "samples.png", prepared.sampler, card)
+        report(f"Samples with their labels: {folder.path / 'samples.png'}")
+        if start and (what := anchor(datasets, start, card)):
+            report(f"The labels have no {what}, so those of {start.card.name} are kept")
+
+        state = folder.load_state()
+        network = _network(recipe, card, start, start_network, is_resumed=state is not None)
+        batches = Batches(
+            TRAINERS[card.method].batches(prepared.sampler, prepared.crops), recipe.seed
+        )
+        best = Best(out, folder.path, card, Validation(datasets, card), batches)
+        run = _Run(
+            Loop(network, batches, prepared.learning_rate, _budget(recipe, prepared)),
+            best,
+            folder,
+            report,
+        )
+        if state:
+            run.restore(state)
+        elif start and start_folder:
+            run.checkpoint(start_folder if _runs_alike(card, start.card) else run.loop.average)
+        run.finish(recipe.checkpoint_every)
+        folder.write_record(inputs, finished=True)
 
 
-def _require_new_or_same_run(recipe: Recipe, out: Path) -> None:
-    started, has_model = out / RECIPE_FILE, (out / cards.CARD_FILE).exists()
-    is_same = started.is_file() and started.read_bytes() == _fixed_settings(recipe)
-    can_go_on = is_same and ((out / STATE_FILE).exists() or not has_model)
-    if out.exists() and any(out.iterdir()) and not can_go_on:
+def _network(
+    recipe: Recipe,
+    card: Card,
+    start: OnnxModel | None,
+    start_network: Trainable | None,
+    is_resumed: bool,
+) -> Trainable:
+    torch.manual_seed(recipe.seed)
+    has_new_parts = start is None or start.card.network_names != card.network_names
+    try:
+        network = TRAINERS[card.method].network(
+            card, recipe.pretrained and has_new_parts and not is_resumed
+        )
+    except OSError as error:
         raise CellstrataError(
-            f"{out} is not empty, and holds no checkpoint of this recipe; choose another with -o."
+            "The pretrained encoder cannot be downloaded from huggingface.co; connect once, or "
+            "start from a model that is here, with --from nuclei."
+        ) from error
+    if start and start_network:
+        take_over(network, card, start_network, start.card)
+    return network
+
+
+def _runs_alike(card: Card, other: Card) -> bool:
+    return (card.classes, card.mpp, card.grey) == (other.classes, other.mpp, other.grey)
+
+
+def _budget(recipe: Recipe, prepared: Prepared) -> Budget:
+    """An epoch has as many crops as would cover the labelled area once."""
+    if recipe.epochs:
+        crops = prepared.crops
+        area = sum(
+            each.known.area * each.mpp**2
+            for data in prepared.sampler.datasets
+            for each in data.training
+        )
+        return Budget(
+            math.ceil(
+                recipe.epochs * area / (crops.crop_size * crops.card.mpp) ** 2 / crops.batch_size
+            )
+        )
+    minutes = (
+        recipe.minutes or DEFAULT_MINUTES["from a model" if recipe.start else "from an encoder"]
+    )
+    return Budget(recipe.steps, 60 * minutes)
+
+
+class _Run:
+    def __init__(self, loop: Loop, best: Best, folder: RunFolder, report: Report) -> None:
+        self.loop, self.best, self.folder, self.report = loop, best, folder, report
+        self.history: History = []
+        self._saved_at = self._validate_after = monotonic()
+        self._validated_step = -1
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.loop.restore(state["loop"])
+        self.best.restore(state["best"])
+        self.history, self._validated_step = state["history"], state["validated step"]
+        self.report(f"Going on from step {self.loop.step}")
+
+    def finish(self, checkpoint_every: int | None) -> None:
+        loop = self.loop
+        self.report(f"Training on the {'GPU' if loop.device.type == 'cuda' else 'CPU'}")
+        passed = int(loop.share * CHECKPOINTS)
+        for _ in loop.steps():
+            if checkpoint_every:
+                is_due = loop.step % checkpoint_every == 0
+            else:
+                is_due = (
+                    passed < int(loop.share * CHECKPOINTS) and monotonic() > self._validate_after
+                )
+            if is_due:
+                passed = int(loop.share * CHECKPOINTS)
+                self.checkpoint(loop.average)
+            elif monotonic() - self._saved_at > SAVE_EVERY_SECONDS:
+                self._record(loop.take_losses(), {})
+        if self._validated_step < loop.step:
+            self.checkpoint(loop.average)
+        scores = self.best.tune()
+        kept = (
+            f"step {self.best.step}"
+            if self.best.step
+            else "the starting model, which no checkpoint beat"
+        )
+        self.report(
+            f"Kept {kept}" + (f"; with tuned thresholds, {_listed(scores)}" if scores else "")
+        )
+
+    def checkpoint(self, candidate: Trainable | Path) -> None:
+        began, losses = monotonic(), self.loop.take_losses()
+        scores = self.best.offer(candidate, self.loop.step)
+        self._validated_step = self.loop.step
+        self._validate_after = began + (monotonic() - began) / MAX_VALIDATING_SHARE
+        self._record(losses, scores)
+
+    def _record(self, losses: dict[str, float], scores: Scores) -> None:
+        loop = self.loop
+        row = {"step": loop.step, "minutes": loop.seconds / 60}
+        row |= {f"loss {name}": value for name, value in losses.items()}
+        row |= {f"validation {name} {metric}": value for (name, metric), value in scores.items()}
+        self.history.append(row)
+        state = {"loop": loop.state(), "best": self.best.state(), "history": self.history}
+        self.folder.save_state(state | {"validated step": self._validated_step})
+        self._saved_at = monotonic()
+        if self._validated_step == loop.step:
+            save_history(self.folder.path, self.history)
+        parts = [f"loss {sum(losses.values()):.3f}"] * bool(losses) + [_listed(scores)] * bool(
+            scores
+        )
+        self.report(
+            f"step {loop.step}, {min(loop.share, 1):.0%}: {', '.join(parts)}".removesuffix(": ")
         )
 
 
-def _card(
-    recipe: Recipe,
-    datasets: list[Examples],
-    step: int,
-    decoding: Decoding,
-    scores: dict[str, float],
-) -> cards.Card:
-    return cards.Card(
-        **recipe.model_dump(include={"name", "description", "method", "mpp", "terms"}),
-        classes=[cards.ModelClass(name=name) for name in recipe.classes],
-        decoding=decoding,
-        training_data=[
-            cards.TrainingData(
-                images=len(dataset.training),
-                **dataset.recipe.model_dump(include={"name", "teaches", "credit", "terms"}),
-            )
-            for dataset in datasets
-        ],
-        training_steps=step,
-        scores=[
-            cards.Score(
-                data=f"{name} validation", metric="PQ, mean over images", value=round(pq, 3)
-            )
-            for name, pq in scores.items()
-        ],
+def _listed(scores: Scores) -> str:
+    has_several = len({name for name, _ in scores}) > 1
+    return ", ".join(
+        f"{name + ' ' if has_several else ''}{metric} {value:.3f}"
+        for (name, metric), value in scores.items()
     )

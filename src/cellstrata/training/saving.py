@@ -1,5 +1,6 @@
-"""Store a network twice: as weights to train on, and in 8 bits for ONNX Runtime."""
+"""Store a network twice: as weights to train on, and for ONNX Runtime."""
 
+import copy
 import tempfile
 import warnings
 from pathlib import Path
@@ -11,8 +12,8 @@ from safetensors.torch import save
 
 from cellstrata.files import replacing
 from cellstrata.geometry import Array
-from cellstrata.methods.strata.network import OUTPUT_NAMES, Strata
-from cellstrata.models.card import NETWORK_FILE, WEIGHTS_FILE
+from cellstrata.methods.trainable import Graph, Trainable
+from cellstrata.models.card import CARD_FILE, WEIGHTS_FILE, Card, network_file
 
 
 class _Samples(quantization.CalibrationDataReader):  # type: ignore[misc]
@@ -23,41 +24,60 @@ class _Samples(quantization.CalibrationDataReader):  # type: ignore[misc]
         return next(self._feeds, None)
 
 
-def save_network(network: Strata, samples: list[Array], folder: Path) -> None:
-    """`samples` are batches of training crops, which set the range of each 8-bit activation."""
-    with replacing(folder / WEIGHTS_FILE) as partial:
-        partial.write_bytes(save({k: v.contiguous() for k, v in network.state_dict().items()}))
+def save_network(network: Trainable, samples: list[dict[str, Array]], folder: Path) -> None:
+    """`samples` are training batches, which set the range of each 8-bit activation."""
+    network = copy.deepcopy(network).cpu().eval()
+    (folder / WEIGHTS_FILE).write_bytes(
+        save({k: v.contiguous() for k, v in network.state_dict().items()})
+    )
+    for name, graph in network.graphs().items():
+        inputs = [batch[graph.input_key] for batch in samples]
+        _export(graph, inputs[0][:1], folder / network_file(name))
+        if graph.eight_bit:
+            _quantise(folder / network_file(name), inputs)
+
+
+def save_card(card: Card, folder: Path) -> None:
+    with replacing(folder / CARD_FILE) as partial:
+        partial.write_text(card.model_dump_json(indent=2) + "\n", encoding="utf-8")
+
+
+def copy_model(card: Card, source: Path, folder: Path) -> None:
+    """The card comes last, so that a first copy is whole once it is a model."""
+    for name in (WEIGHTS_FILE, *map(network_file, card.network_names)):
+        with replacing(folder / name) as partial:
+            partial.write_bytes((source / name).read_bytes())
+    save_card(card, folder)
+
+
+def _export(graph: Graph, sample: Array, path: Path) -> None:
+    # The newer exporter records source paths in the file, is slow, and fails on suppression.
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        torch.onnx.export(
+            graph.module,
+            (torch.from_numpy(sample),),
+            str(path),
+            input_names=["pixels"],
+            output_names=list(graph.outputs),
+            dynamic_axes={"pixels": [0, 1, 2]} | graph.outputs,
+            opset_version=17,
+            dynamo=False,
+        )
+
+
+def _quantise(path: Path, inputs: list[Array]) -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        exact, prepared, rounded = (Path(scratch, f"{number}.onnx") for number in range(3))
-        _export(network, exact)
-        quantization.quant_pre_process(exact, prepared, skip_symbolic_shape=True)
+        prepared = Path(scratch, "prepared.onnx")
+        quantization.quant_pre_process(path, prepared, skip_symbolic_shape=True)
         # Scaling the input stays in floats, so that the pixels are rounded once and losslessly.
         nodes = onnx.load(prepared).graph.node
-        scaling = [node.name for node in nodes if node.op_type in ("Sub", "Div")]
         quantization.quantize_static(
             prepared,
-            rounded,
-            _Samples(samples),
+            path,
+            _Samples(inputs),
             per_channel=True,
             activation_type=quantization.QuantType.QUInt8,
             # Full 8-bit weights overflow on x86 processors without VNNI.
             reduce_range=True,
-            nodes_to_exclude=scaling,
-        )
-        with replacing(folder / NETWORK_FILE) as partial:
-            partial.write_bytes(rounded.read_bytes())
-
-
-def _export(network: Strata, path: Path) -> None:
-    # The newer exporter records source paths in the file, and takes many times as long.
-    with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(
-            network,
-            (torch.zeros(1, 64, 64, 3, dtype=torch.uint8),),
-            str(path),
-            input_names=["pixels"],
-            output_names=OUTPUT_NAMES,
-            dynamic_axes={"pixels": [0, 1, 2]} | {name: [0, 2, 3] for name in OUTPUT_NAMES},
-            opset_version=17,
-            dynamo=False,
+            nodes_to_exclude=[node.name for node in nodes if node.op_type in ("Sub", "Div")],
         )

@@ -5,6 +5,7 @@ import numpy as np
 from numpy.random import Generator
 
 from cellstrata.geometry import Array
+from cellstrata.slides.colour import greyed
 
 # Optical density in red, green and blue (Ruifrok and Johnston, 2001).
 HAEMATOXYLIN = np.array([0.65, 0.70, 0.29])
@@ -101,7 +102,7 @@ def _membranes(size: int, random: Generator) -> Array:
     return np.asarray(np.exp(-((mesh / 0.25) ** 2)) + 1.5 * (streaks - 0.8).clip(0, 1))
 
 
-def scanned(density: Array, random: Generator) -> Array:
+def scanned(density: Array, random: Generator, grey: bool = False) -> Array:
     """8-bit pixels, as a scanner of some white balance, focus, noise and JPEG quality sees them."""
     lamp = random.uniform(235, 262) + random.normal(0, 4, 3)
     pixels = np.exp(-density.clip(0) * spread(random, 1.1)) * lamp.astype(np.float32)
@@ -117,4 +118,4 @@ def scanned(density: Array, random: Generator) -> Array:
         quality = [cv2.IMWRITE_JPEG_QUALITY, int(random.integers(30, 95))]
         _, encoded = cv2.imencode(".jpg", pixels[..., ::-1], quality)
         pixels = np.asarray(cv2.imdecode(encoded, cv2.IMREAD_COLOR_RGB))
-    return np.asarray(pixels)
+    return greyed(pixels) if grey else np.asarray(pixels)

@@ -1,65 +1,148 @@
-"""Score a network on the held-out images, and tune its decoding there."""
+"""Score a saved model on the held-out examples, and tune its decoding there."""
 
+import hashlib
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from statistics import fmean
+from typing import Any
 
-from cellstrata.geometry import Array, moved
-from cellstrata.methods.strata.decode import Decoding, Network, decode
-from cellstrata.metrics.matching import match
-from cellstrata.slides.slide import open_slide
-from cellstrata.slides.view import View
-from cellstrata.training.examples import Example, Examples
-from cellstrata.training.recipe import Recipe
+import geopandas
+import numpy as np
 
-CANDIDATES = {
-    "min_score": (0.25, 0.3, 0.35, 0.4, 0.45, 0.5),
-    "foreground": (0.4, 0.45, 0.5, 0.55),
-    "parting_px": (1.5, 2.0, 2.5, 3.0),
-}
+from cellstrata.geometry import Array
+from cellstrata.methods.decoder import Network
+from cellstrata.metrics.centroids import score_points
+from cellstrata.metrics.matching import Overlaps
+from cellstrata.metrics.tally import Comparison, Tally, figures, per_image
+from cellstrata.models.card import Card
+from cellstrata.models.model import OnnxModel
+from cellstrata.pipeline.workers import allowed_cores
+from cellstrata.segmentation import object_table
+from cellstrata.training.examples import Example
+from cellstrata.training.predicting import Scene
+from cellstrata.training.sampling import Examples
+
+Scores = dict[tuple[str, str], float]
+"""By dataset and metric."""
+
+# In the model's pixels, for each dataset. More would make checkpoints slow, and tell little more.
+MAX_PIXELS = 5_000_000
+# A few images are soon overfitted, so a threshold moves only for a gain of this much.
+MIN_GAIN = 0.002
+
+
+def overall(scores: Scores) -> float:
+    return fmean(scores.values()) if scores else 0.0
 
 
 class Validation:
-    """Runs the network once on each held-out image that has whole outlines."""
+    def __init__(self, datasets: list[Examples], card: Card) -> None:
+        self.scenes: list[tuple[str, Scene]] = []
+        for dataset in datasets:
+            held_out = [
+                dataset.validation[i]
+                for i in np.random.default_rng(0).permutation(len(dataset.validation))
+            ]
+            sizes = np.array([np.prod(each.size) * (each.mpp / card.mpp) ** 2 for each in held_out])
+            count = 1 + np.count_nonzero(sizes.cumsum()[1:] <= MAX_PIXELS)
+            self.scenes += [
+                (dataset.recipe.name, Scene(each, card.mpp)) for each in held_out[:count]
+            ]
 
-    def __init__(self, network: Network, datasets: list[Examples], recipe: Recipe) -> None:
-        self._images = {
-            dataset.recipe.name: [_HeldOut(network, each, recipe) for each in dataset.validation]
-            for dataset in datasets
-            if dataset.validation and "geometry" in dataset.recipe.teaches
-        }
-
-    def panoptic_quality(self, decoding: Decoding) -> dict[str, float]:
-        """Per dataset, the mean over its images."""
+    def scores(self, model: OnnxModel) -> Scores:
+        tallies: dict[str, list[Tally]] = defaultdict(list)
+        for name, scene in self.scenes:
+            tallies[name].append(_tally(scene.example, scene.found(model), model.card))
         return {
-            name: fmean(image.panoptic_quality(decoding) for image in images)
-            for name, images in self._images.items()
+            (name, metric): value
+            for name, each in tallies.items()
+            if any(each)
+            for metric, value in figures(each).items()
+            if value is not None
         }
 
-    def best_decoding(self) -> Decoding:
-        """One setting at a time, twice over. Datasets count equally; a tie changes nothing."""
-        best = Decoding()
-        for name, values in [*CANDIDATES.items()] * 2:
-            tries = [best, *(best.model_copy(update={name: value}) for value in values)]
-            best = max(
-                dict.fromkeys(tries), key=lambda each: sum(self.panoptic_quality(each).values())
+    def tune(self, model: OnnxModel, candidates: Mapping[str, Sequence[float]]) -> Scores:
+        """Sets the card's decoding, one setting at a time, and gives the scores with it."""
+        model.networks = {name: _Remembering(network) for name, network in model.networks.items()}
+        card, best = model.card, self.scores(model)
+        for name, values in candidates.items():
+            if "cell" in name and "cell" not in card.classes_by_role:
+                continue
+            start: dict[str, Any] = card.decoding
+            tries = {}
+            for value in set(values) - {start[name]}:
+                card.decoding = start | {name: value}
+                tries[value] = self.scores(model)
+            value = max(sorted(tries), key=lambda each: overall(tries[each]))
+            is_better = overall(tries[value]) > overall(best) + MIN_GAIN
+            card.decoding, best = (
+                (start | {name: value}, tries[value]) if is_better else (start, best)
             )
         return best
 
 
-class _HeldOut:
-    def __init__(self, network: Network, example: Example, recipe: Recipe) -> None:
-        self._network, self._example, self._classes = network, example, recipe.classes
-        self._outputs: list[Array] = []
-        with open_slide(example.pixels, example.mpp) as slide:
-            self._size = slide.size
-            self._view = View(slide, recipe.mpp)
-            self._pixels = self._view.read(self._view.box)
+def open_model(folder: Path) -> OnnxModel:
+    return OnnxModel(folder, allowed_cores() - 1)
 
-    def panoptic_quality(self, decoding: Decoding) -> float:
-        view = self._view
-        found = decode(self._run, self._pixels, view.box, self._classes, view.mpp, decoding)
-        outlines = moved(found.objects.geometry.to_numpy(), view.scale)
-        return match(self._example.outlines, outlines, *self._size).panoptic_quality
 
-    def _run(self, batch: Array) -> list[Array]:
-        self._outputs = self._outputs or list(self._network(batch))
-        return self._outputs
+class _Remembering:
+    """Tuning changes the decoding only, so the network sees the same inputs again and again."""
+
+    def __init__(self, network: Network) -> None:
+        self._network = network
+        self._outputs: dict[bytes, Sequence[Array]] = {}
+
+    def __call__(self, batch: Array) -> Sequence[Array]:
+        if len(batch) > 1:  # crops come in changing company
+            return [
+                np.concatenate(each)
+                for each in zip(*(self(one[None]) for one in batch), strict=True)
+            ]
+        key = hashlib.sha1(batch.tobytes(), usedforsecurity=False).digest()
+        if key not in self._outputs:
+            self._outputs[key] = self._network(batch)
+        return self._outputs[key]
+
+
+def _tally(example: Example, found: geopandas.GeoDataFrame, card: Card) -> Tally:
+    tally: Tally = {}
+    names = np.array([*card.learnt_classes, None], object)[example.types]
+    for role, classes in card.classes_by_role.items():
+        if role == "cell" and "cells" not in example.teaches:
+            continue
+        rows = example.is_known & (example.is_cell == (role == "cell"))
+        true, predicted = (
+            object_table(example.shapes[rows], names[rows]),
+            found[found["kind"] == role],
+        )
+        has_types = len(classes) > 1 and true["class"].notna().any()
+        image = Comparison(
+            true,
+            predicted,
+            example.size,
+            example.known,
+            example.mpp,
+            tuple(classes) if has_types else (),
+        )
+        tally |= (
+            _outline_tally(image, role) if "geometry" in example.teaches else _point_tally(image)
+        )
+    return tally
+
+
+def _outline_tally(image: Comparison, role: str) -> Tally:
+    pairs = Overlaps(*image.shapes, *image.size).pairs()
+    name, objects = "cell PQ" if role == "cell" else "PQ", pairs.true_count + pairs.predicted_count
+    tally = {name: per_image(2 * pairs.iou.sum(), objects)}
+    if image.classes:
+        true, predicted = image.names
+        agree = (true[pairs.true] == predicted[pairs.predicted]) | (true[pairs.true] == "")
+        tally[f"typed {name}"] = per_image(2 * pairs.iou[agree].sum(), objects)
+    return tally
+
+
+def _point_tally(image: Comparison) -> Tally:
+    counts = score_points(image).tally
+    typed = [counts[f"f1_of/{name}"] for name in image.classes] or [counts["f1"]]
+    return {"typed point F1" if image.classes else "point F1": per_image(*np.sum(typed, axis=0))}

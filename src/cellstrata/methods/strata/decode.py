@@ -5,21 +5,22 @@ and where they drift apart two nuclei touch. Every threshold is fixed by the mod
 nothing is scaled by the block's contents.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import cv2
+import geopandas
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from cellstrata.geometry import Array, Box
+from cellstrata.methods.decoder import MAIN_NETWORK, DecodingSettings, Network, Setup, padded_batch
+from cellstrata.methods.outlines import smooth_outlines
+from cellstrata.methods.strata.cells import CellRules, with_cells
 from cellstrata.methods.strata.linking import linked_groups
-from cellstrata.methods.strata.outlines import smooth_outlines
 from cellstrata.methods.strata.targets import TYPE_STRIDE
 from cellstrata.segmentation import Segmentation, object_table
 
-Network = Callable[[Array], Sequence[Array]]
-"""A batch of RGB in; foreground logits, flow, depth logits and type logits out."""
-
+CELL_NETWORK = "cells"
 STRIDE = 16
 # Nearly the network's whole reach. With less, 8-bit rounding spreads a window's edge inward.
 MARGIN = 144
@@ -28,35 +29,57 @@ FLOW_STEPS, STEP_LENGTH = 6, 2.5
 REMAP_ROW = 1024  # cv2.remap takes no side over 32,767, so lists of points are folded
 
 
-class Decoding(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
+class Decoding(DecodingSettings):
     foreground: float = Field(default=0.5, gt=0, lt=1)
     parting_px: float = Field(default=2.0, gt=0)
     """Neighbouring pixels that end this far apart belong to different nuclei."""
     min_score: float = Field(default=0.35, ge=0, le=1)
     min_area_um2: float = Field(default=3.0, ge=0)
+    min_cell_score: float = Field(default=0.6, ge=0, le=1)
+    min_cell_area_um2: float = Field(default=100.0, ge=0)
+    same_cell_iou: float = Field(default=0.85, gt=0, le=1)
+    """Two nuclei whose cells agree more than this are the nuclei of one cell."""
+    cell_views: int = Field(default=2, ge=1, le=4)
 
 
-def decode(
+def decode(pixels: Array, wanted: Box, setup: Setup[Decoding]) -> Segmentation:
+    """The objects of an RGB image, in its pixels. Those centred outside `wanted` may be cut."""
+    settings, mpp, cell_classes = setup.settings, setup.mpp, setup.classes.get("cell")
+    # A cell is told from its neighbours by their nuclei, so all in the window are needed.
+    area = Box(0, 0, pixels.shape[1], pixels.shape[0]) if cell_classes else wanted
+    objects = find_nuclei(
+        setup.networks[MAIN_NETWORK], pixels, area, setup.classes["nucleus"], mpp, settings
+    )
+    if cell_classes:
+        rules = CellRules(
+            settings.min_cell_score,
+            settings.min_cell_area_um2 / mpp**2,
+            settings.same_cell_iou,
+            settings.cell_views,
+        )
+        objects = with_cells(objects, pixels, wanted, setup.networks[CELL_NETWORK], mpp, rules)
+        is_unnamed = (objects["kind"] == "cell") & ~objects["class"].isin(cell_classes)
+        objects.loc[is_unnamed, "class"] = cell_classes[0]
+    return Segmentation(objects, mpp=mpp)
+
+
+def find_nuclei(
     network: Network,
     pixels: Array,
     wanted: Box,
     classes: Sequence[str],
     mpp: float,
     settings: Decoding,
-) -> Segmentation:
-    """The nuclei of an RGB image, in its pixels. Those centred outside `wanted` may be cut."""
+) -> geopandas.GeoDataFrame:
     height, width = pixels.shape[:2]
-    padded = cv2.copyMakeBorder(pixels, 0, -height % STRIDE, 0, -width % STRIDE, cv2.BORDER_REFLECT)
-    *maps, type_logits = (output[0] for output in network(padded[None]))
+    *maps, type_logits = (output[0] for output in network(padded_batch(pixels, STRIDE)))
     box = wanted.grown(LARGEST_RADIUS).within(Box(0, 0, width, height))
     (foreground_logit,), flow, (depth_logit,) = (each[:, *box.slices()] for each in maps)
 
     level = _sigmoid(foreground_logit) - np.float32(settings.foreground)
     foreground = np.flatnonzero(level > 0)
     if not len(foreground):
-        return Segmentation(object_table(), mpp=mpp)
+        return object_table()
     rows, columns = np.divmod(foreground.astype(np.int32), np.int32(box.width))
     ends = _carried(flow, columns, rows)
     nucleus, first = linked_groups(foreground, level.shape, ends, settings.parting_px)
@@ -79,7 +102,7 @@ def decode(
     labels = np.zeros(level.shape, np.int32)
     labels.ravel()[foreground] = nucleus + 1
     outlines = smooth_outlines(labels, foreground[first[kept]], level, box[:2])
-    return Segmentation(object_table(outlines, names[kept], scores[kept]), mpp=mpp)
+    return object_table(outlines, names[kept], scores[kept])
 
 
 def _sigmoid(logits: Array) -> Array:

@@ -4,12 +4,17 @@ import timm
 from torch import Tensor, nn
 from torch.nn import functional
 
+from cellstrata.methods import prompts
+from cellstrata.methods.decoder import MAIN_NETWORK
+from cellstrata.methods.strata.decode import CELL_NETWORK
 from cellstrata.methods.strata.targets import UNKNOWN_TYPE
+from cellstrata.methods.trainable import Batch, Graph, Trainable
 
 ENCODER = "mobilenetv4_conv_small.e2400_r224_in1k"
 # (channels, 3x3 convolutions) at strides 8, 4 and 2. Multiples of 16 fill the CPU's vectors.
 DECODER_LEVELS = ((96, 2), (48, 3), (32, 1))
-OUTPUT_NAMES = ["foreground", "flow", "depth", "types"]
+PROMPTED_LEVELS = ((96, 3), (48, 2), (16, 1))
+MAP_AXES = [0, 2, 3]
 
 
 class DecoderLevel(nn.Module):
@@ -35,31 +40,26 @@ class DecoderLevel(nn.Module):
         return features
 
 
-class Strata(nn.Module):
-    """8-bit RGB of shape (N, H, W, 3) in; maps at full size and type logits at a quarter out.
+class Body(nn.Module):
+    """8-bit images of shape (N, H, W, channels) in; features at strides 8, 4 and 2 out.
 
     Nothing is pooled over the image, so an output depends on the pixels around it only.
     """
 
-    def __init__(self, class_count: int, pretrained: bool) -> None:
+    def __init__(
+        self, channels: int, levels: tuple[tuple[int, int], ...], pretrained: bool
+    ) -> None:
         super().__init__()
-        full = timm.create_model(ENCODER, pretrained=pretrained)
+        full = timm.create_model(ENCODER, pretrained=pretrained, in_chans=channels)
         stem = nn.Sequential(full.get_submodule("conv_stem"), full.get_submodule("bn1"))
         self.encoder = nn.ModuleList([stem, *list(full.get_submodule("blocks").children())[:3]])
-        coarse_widths = (96, *(channels for channels, _ in DECODER_LEVELS))
+        coarse_widths = (96, *(width for width, _ in levels))
         self.decoder = nn.ModuleList(
             DecoderLevel(coarse, skip, *level)
-            for coarse, skip, level in zip(
-                coarse_widths, (64, 32, 32), DECODER_LEVELS, strict=False
-            )
-        )
-        self.type_head = nn.Conv2d(DECODER_LEVELS[1][0], class_count, 1)
-        # Each head gives the four pixels under a feature. Apart, each gets its own 8-bit range.
-        self.map_heads = nn.ModuleList(
-            nn.Conv2d(DECODER_LEVELS[2][0], 4 * channels, 1) for channels in (1, 2, 1)
+            for coarse, skip, level in zip(coarse_widths, (64, 32, 32), levels, strict=False)
         )
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+    def levels(self, pixels: Tensor) -> list[Tensor]:
         features = (pixels.permute(0, 3, 1, 2).float() - 160) / 60
         skips = []
         for stage in self.encoder:
@@ -69,18 +69,77 @@ class Strata(nn.Module):
         for level, skip in zip(self.decoder, skips[-2::-1], strict=True):
             features = level(features, skip)
             levels.append(features)
+        return levels
+
+
+class PromptedMask(Body):
+    """A prompted crop in; the logits of the prompted object's mask out."""
+
+    def __init__(self, pretrained: bool) -> None:
+        super().__init__(prompts.CHANNELS, PROMPTED_LEVELS, pretrained)
+        self.mask_head = nn.Conv2d(PROMPTED_LEVELS[2][0], 4, 1)
+        # Learning where the neighbours lie helps to follow an edge through them.
+        self.others_head = nn.Conv2d(PROMPTED_LEVELS[1][0], 4, 1)
+
+    def forward(self, crops: Tensor) -> Tensor:
+        return functional.pixel_shuffle(self.mask_head(self.levels(crops)[2]), 2)
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        _, middle, fine = self.levels(batch["prompts"])
+        mask, others = (
+            functional.pixel_shuffle(logits, 2)[:, 0].float()
+            for logits in (self.mask_head(fine), self.others_head(middle))
+        )
+        found, wanted = mask.sigmoid(), batch["own"]
+        dice = (2 * (found * wanted).sum((1, 2)) + 50) / ((found + wanted).sum((1, 2)) + 50)
+        cross_entropy = functional.binary_cross_entropy_with_logits
+        return {
+            "cell": 2 * cross_entropy(mask, wanted) + 1 - dice.mean(),
+            "neighbours": 0.5 * cross_entropy(others, batch["others"], batch["others_known"]),
+        }
+
+
+class Strata(Body, Trainable):
+    """RGB in; maps at full size and type logits at a quarter out. Cells have their own network."""
+
+    def __init__(self, class_count: int, pretrained: bool, cells: bool = False) -> None:
+        super().__init__(3, DECODER_LEVELS, pretrained)
+        self.type_head = nn.Conv2d(DECODER_LEVELS[1][0], class_count, 1)
+        # Each head gives the four pixels under a feature. Apart, each gets its own 8-bit range.
+        self.map_heads = nn.ModuleList(
+            nn.Conv2d(DECODER_LEVELS[2][0], 4 * channels, 1) for channels in (1, 2, 1)
+        )
+        self.cells = PromptedMask(pretrained) if cells else None
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        levels = self.levels(pixels)
         maps = (functional.pixel_shuffle(head(levels[2]), 2) for head in self.map_heads)
         return *maps, self.type_head(levels[1])
 
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        terms = nucleus_losses(self(batch["pixels"]), batch)
+        return terms | self.cells.losses(batch) if self.cells and "prompts" in batch else terms
 
-def losses(outputs: tuple[Tensor, ...], batch: dict[str, Tensor]) -> dict[str, Tensor]:
-    """The terms to add up. A crop counts only for the heads that its dataset teaches."""
-    foreground, flow, depth, types = (output.contiguous() for output in outputs)
+    def graphs(self) -> dict[str, Graph]:
+        outputs = dict.fromkeys(("foreground", "flow", "depth", "types"), MAP_AXES)
+        graphs = {MAIN_NETWORK: Graph(self, outputs, "pixels", eight_bit=True)}
+        if self.cells:
+            graphs[CELL_NETWORK] = Graph(self.cells, {"mask": MAP_AXES}, "prompts", eight_bit=True)
+        return graphs
+
+    def class_layers(self) -> dict[str, int]:
+        return {"type_head": 0}
+
+
+def nucleus_losses(outputs: tuple[Tensor, ...], batch: Batch) -> dict[str, Tensor]:
+    """A crop counts only where it was labelled, and for the heads that its dataset teaches."""
+    foreground, flow, depth, types = (output.float().contiguous() for output in outputs)
     truth = batch["maps"]
     has_foreground, has_geometry, has_type = (
         batch[f"teaches_{head}"].float()[:, None, None]
         for head in ("foreground", "geometry", "type")
     )
+    has_foreground, has_geometry = has_foreground * batch["known"], has_geometry * batch["known"]
     cross_entropy = functional.binary_cross_entropy_with_logits
 
     found, wanted = foreground[:, 0].sigmoid() * has_foreground, truth[:, 0] * has_foreground

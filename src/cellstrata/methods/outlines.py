@@ -1,9 +1,10 @@
 """Smooth, sub-pixel outlines of every labelled patch at once."""
 
+import cv2
 import numpy as np
 import shapely
 
-from cellstrata.geometry import Array, Geometries, Point
+from cellstrata.geometry import Array, Geometries, Point, repaired
 
 # The way out of a patch, as x + iy, when its rim is followed east, south, west and north.
 OUTWARD = np.array([-1j, 1, 1j, -1])
@@ -65,3 +66,42 @@ def _walk(labels: Array, starts: Array, strides: Array) -> tuple[Array, Array, A
     rings, pixels, headings = map(np.concatenate, zip(*visited, strict=True))
     order = rings.argsort(kind="stable")
     return rings[order], pixels[order], headings[order]
+
+
+def main_patches(levels: Array) -> Array:
+    """Of each picture in a stack, the mask of the largest patch that is over zero."""
+    masks = np.zeros(levels.shape, bool)
+    for mask, level in zip(masks, levels, strict=True):
+        count, labels, stats, _ = cv2.connectedComponentsWithStats(
+            (level > 0).view(np.uint8), connectivity=4
+        )
+        if count > 1:
+            mask[:] = labels == 1 + stats[1:, cv2.CC_STAT_AREA].argmax()
+    return masks
+
+
+def stack_outlines(levels: Array, boxes: Array) -> Geometries:
+    """The outline of each picture's main patch, with the picture stretched over its box.
+
+    It is empty where nothing is over zero.
+    """
+    count, height, width = levels.shape
+    masks = main_patches(levels)
+    found = np.flatnonzero(masks.any(axis=(1, 2)))
+    outlines = np.full(count, shapely.Polygon(), object)
+    if not len(found):
+        return outlines
+    # One tall picture is traced at once. A row between the pictures keeps their patches apart.
+    gap = ((0, 0), (0, 1), (0, 0))
+    labels, tall = (np.pad(each, gap).reshape(-1, width) for each in (masks, levels))
+    firsts = found * (height + 1) * width + masks[found].reshape(len(found), -1).argmax(axis=1)
+    traced = smooth_outlines(labels.view(np.uint8), firsts, tall)
+    owner = np.repeat(found, shapely.get_num_coordinates(traced))
+
+    def placed(points: Array) -> Array:
+        points[:, 1] -= owner * (height + 1)
+        shares = (points / (width, height)).clip(0, 1)
+        return np.asarray(boxes[owner, :2] + shares * (boxes[owner, 2:] - boxes[owner, :2]))
+
+    outlines[found] = repaired(shapely.transform(traced, placed))
+    return outlines

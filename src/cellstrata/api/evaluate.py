@@ -1,0 +1,67 @@
+"""Score predictions against a dataset's labels."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Unpack
+
+from cellstrata.api.settings import AnyPath, Reading, checked
+from cellstrata.datasets.comparing import compared, read_sides
+from cellstrata.datasets.settings import DatasetSettings
+from cellstrata.datasets.verdicts import draw_verdicts
+from cellstrata.errors import CellstrataError, writing
+from cellstrata.metrics.protocols import PROTOCOLS
+from cellstrata.metrics.tally import figures, intervals
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """A figure that does not apply is None. Figures by class are dicts."""
+
+    protocol: str
+    summary: dict[str, Any]
+    images: list[dict[str, Any]]
+    averaging: str
+    intervals: dict[str, Any]
+    """Each summary figure's 95% bootstrap interval over the images."""
+
+
+def evaluate(
+    dataset: AnyPath,
+    predicted: AnyPath,
+    *,
+    protocol: str = "nuclei",
+    mpp: float | None = None,
+    draw: AnyPath | None = None,
+    report: Callable[[str], None] = lambda line: None,
+    **reading: Unpack[Reading],
+) -> Evaluation:
+    """Score every labelled image of a dataset, within the area that was labelled.
+
+    Args:
+        predicted: a folder of result folders or label files, or a COCO file.
+        protocol: nuclei, objects, cytology, layers or points.
+        mpp: µm per pixel, in place of what the images or the results state.
+        draw: a folder for pictures of the hits, misses and false finds.
+        report: is given each line of what was found.
+        reading: how to read the labels. Classes and roles apply to both sides.
+    """
+    if protocol not in PROTOCOLS:
+        raise CellstrataError(f"{protocol} is not a protocol; give one of {', '.join(PROTOCOLS)}.")
+    rules = PROTOCOLS[protocol]
+    settings = checked(DatasetSettings, {"path": dataset, "mpp": mpp, **reading})
+    truths, predictions = read_sides(settings, Path(predicted), rules, report)
+    tallies, images = [], []
+    for each, image in zip(
+        truths.images, compared(truths, predictions, rules, report), strict=True
+    ):
+        outcome = rules.score(image)
+        tallies.append(outcome.tally)
+        counts = {"true": len(image.true), "predicted": len(image.predicted)}
+        images.append({"name": each.name} | counts | figures([outcome.tally]))
+        if draw is not None:
+            with writing(Path(draw)):
+                draw_verdicts(
+                    Path(draw, f"{each.name}.scored.png"), each.image, image, outcome.hits
+                )
+    return Evaluation(protocol, figures(tallies), images, rules.averaging, intervals(tallies))

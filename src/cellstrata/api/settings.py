@@ -1,0 +1,32 @@
+"""Turn a function's arguments into checked settings."""
+
+import os
+from typing import Any, TypedDict, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from cellstrata.errors import CellstrataError, cause_of
+
+AnyPath = str | os.PathLike[str]
+Checked = TypeVar("Checked", bound=BaseModel)
+
+
+class Reading(TypedDict, total=False):
+    """How to read labels, where their files do not say. These are keys of a recipe's dataset."""
+
+    labels: AnyPath
+    values: str
+    classes: dict[str, str]
+    roles: dict[str, str]
+    whole: bool
+
+
+def checked(kind: type[Checked], fields: dict[str, Any]) -> Checked:
+    try:
+        return kind.model_validate(given(fields))
+    except ValidationError as error:
+        raise CellstrataError(f"An option is not valid ({cause_of(error)}); see --help.") from None
+
+
+def given(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}

@@ -1,0 +1,69 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any, cast
+
+import typer
+
+from cellstrata.errors import CellstrataError
+
+
+def out_option(help_text: str) -> typer.models.OptionInfo:
+    return cast(typer.models.OptionInfo, typer.Option("--out", "-o", help=help_text))
+
+
+Mpp = Annotated[
+    float | None,
+    typer.Option(help="µm per pixel, in place of the file's: about 0.25 at 40x, 0.5 at 20x."),
+]
+Image = Annotated[Path | None, typer.Option(help="The image that an annotation file labels.")]
+Labels = Annotated[
+    Path | None, typer.Option(help="The labels' folder or COCO file, if it is not in the dataset.")
+]
+Values = Annotated[
+    str | None,
+    typer.Option(help="What label images hold: ids, binary or classes. [default: judge from them]"),
+]
+Classes = Annotated[
+    list[str] | None,
+    typer.Option("--class", metavar="OLD=NEW", help="Rename or merge a class. Repeatable."),
+]
+Roles = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--role",
+        metavar="CLASS=ROLE",
+        help="nucleus, cell, region, box, hole, ignore or background. Repeatable.",
+    ),
+]
+Whole = Annotated[
+    bool, typer.Option("--whole", help="Images without a box are labelled throughout.")
+]
+
+
+def reading_options(
+    labels: Path | None = None,
+    values: str | None = None,
+    classes: list[str] | None = None,
+    roles: list[str] | None = None,
+    whole: bool = False,
+) -> dict[str, Any]:
+    """Those that were given, as the public functions take them."""
+    options = {
+        "labels": labels,
+        "values": values,
+        "classes": _assignments("--class", classes),
+        "roles": _assignments("--role", roles),
+        "whole": whole,
+    }
+    return {name: value for name, value in options.items() if value}
+
+
+def _assignments(option: str, texts: list[str] | None) -> dict[str, str]:
+    pairs = [text.rpartition("=") for text in texts or ()]
+    for name, sign, value in pairs:
+        if not name or not value:
+            raise CellstrataError(
+                f"{option} {name}{sign}{value} is not a pair; write it as NAME=VALUE."
+            )
+    return {name: value for name, _, value in pairs}

@@ -1,0 +1,1 @@
+"""Images with their labels: paired by name, with a role for every shape."""

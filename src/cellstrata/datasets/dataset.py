@@ -1,0 +1,174 @@
+"""Open a dataset: each image's labels as a Segmentation whose coverage is what was labelled."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import shapely
+
+from cellstrata.datasets.pairing import LabelSource, pair_files
+from cellstrata.datasets.roles import UNCLASSIFIED, choose_roles
+from cellstrata.datasets.settings import DatasetSettings, matches
+from cellstrata.datasets.settling import settled
+from cellstrata.errors import CellstrataError, reading
+from cellstrata.formats.label_image import meaning_of
+from cellstrata.formats.labels import read_labels
+from cellstrata.formats.shapes import Context, LabelValues
+from cellstrata.results.folder import Result
+from cellstrata.segmentation import Segmentation, stacked
+from cellstrata.slides.slide import Frame, read_frame
+
+FILES_TO_JUDGE = 40
+# Outlines may hang over the edge, but this share of them wholly outside means another scale.
+MAX_SHARE_OUTSIDE = 0.05
+
+Reduce = Callable[[Segmentation, int], Segmentation]
+"""Given a result and the number of images, keeps the part that fits in memory."""
+
+
+@dataclass(frozen=True)
+class LabelledImage:
+    name: str
+    image: Path
+    source: Path
+    labels: Segmentation
+    states_coverage: bool
+    """By boxes, or as a result does."""
+    teacher: tuple[str, str] | None = None
+    """The name and the terms of the model that made the labels."""
+
+
+@dataclass(frozen=True)
+class Dataset:
+    images: list[LabelledImage]
+    counts: Counter[tuple[str, str]]
+    """Shapes by role and class."""
+    unpaired: list[Path]
+    values: LabelValues | None
+    """What the label images hold, if there are any."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An image and its label files, not yet read."""
+
+    name: str
+    image: Path
+    frame: Frame
+    labels: LabelSource
+    nuclei: LabelSource | None = None
+
+
+def open_dataset(settings: DatasetSettings, reduce: Reduce | None = None) -> Dataset:
+    entries, unpaired = find_entries(settings)
+    dataset = read_entries(entries, settings, reduce)
+    return replace(dataset, unpaired=unpaired)
+
+
+def find_entries(settings: DatasetSettings) -> tuple[list[Entry], list[Path]]:
+    files = pair_files(settings.path, settings.labels)
+    require_known_names([*settings.exclude, *settings.mpp_of], list(files.images), settings.path)
+    entries = [
+        Entry(
+            name,
+            path,
+            read_frame(path, settings.mpp_for(name)),
+            files.labels[name],
+            files.nuclei.get(name),
+        )
+        for name, path in files.images.items()
+        if not matches(name, settings.exclude)
+    ]
+    if not entries:
+        raise CellstrataError(f"{settings.path} has no image left; shorten `exclude`.")
+    return entries, files.unpaired
+
+
+def require_known_names(patterns: list[str], names: list[str], folder: Path) -> None:
+    """A misspelt name would put a held-out image into training, in silence."""
+    for pattern in patterns:
+        if not any(matches(name, [pattern]) for name in names):
+            raise CellstrataError(f"{folder} has no image named {pattern}; mend the name.")
+
+
+def read_one(settings: DatasetSettings, image: Path | None) -> Segmentation:
+    """The labels at `settings.path`."""
+    if image is None:
+        labels = read_labels(settings.path, Context(mpp=settings.mpp, values=settings.values))
+        labels.mpp = settings.mpp or labels.mpp
+        return settled(labels, choose_roles([labels], settings.overrides)[0], settings.classes)
+    entry = Entry(image.name, image, read_frame(image, settings.mpp), LabelSource(settings.path))
+    return read_entries([entry], settings).images[0].labels
+
+
+def read_entries(
+    entries: list[Entry],
+    settings: DatasetSettings,
+    reduce: Reduce | None = None,
+    as_layers: bool = False,
+) -> Dataset:
+    """With `as_layers`, a label image of few values is taken for a map of regions."""
+    values = _values([entry.labels for entry in entries], settings.values, as_layers)
+    nucleus_values = _values([entry.nuclei for entry in entries if entry.nuclei], "auto")
+    files, teachers = [], []
+    for entry in entries:
+        labels = _read(entry, entry.labels, values)
+        run = labels.run if isinstance(labels, Result) else None
+        teachers.append((run.model.name, run.model.terms) if run else None)
+        labels = reduce(labels, len(entries)) if run and reduce else labels
+        if entry.nuclei:
+            nuclei = _read(entry, entry.nuclei, nucleus_values).objects.assign(kind="nucleus")
+            cells = labels.objects.assign(kind=labels.objects["kind"].replace("object", "cell"))
+            labels = labels.changed(objects=stacked([cells, nuclei]))
+        files.append(labels)
+
+    counts: Counter[tuple[str, str]] = Counter()
+    images = []
+    all_roles = choose_roles(files, settings.overrides, as_layers)
+    for entry, labels, roles, teacher in zip(entries, files, all_roles, teachers, strict=True):
+        names = labels.objects["class"].fillna(UNCLASSIFIED).tolist()
+        counts.update(zip(roles, names, strict=True))
+        counts.update(("region", name) for name in labels.regions["class"])
+        is_stated = "box" in roles or labels.coverage is not None
+        labels = settled(labels, roles, settings.classes)
+        images.append(
+            LabelledImage(entry.name, entry.image, entry.labels.path, labels, is_stated, teacher)
+        )
+    return Dataset(images, counts, [], values)
+
+
+def _values(
+    sources: list[LabelSource], given: LabelValues, as_layers: bool = False
+) -> LabelValues | None:
+    paths = [source.path for source in sources if source.is_label_image]
+    if not paths or given != "auto":
+        return given if paths else None
+    return meaning_of(paths[:: -(-len(paths) // FILES_TO_JUDGE)], as_layers)
+
+
+def _read(entry: Entry, source: LabelSource, values: LabelValues | None) -> Segmentation:
+    frame = entry.frame
+    with reading(source.path, "labels", "export them again"):
+        labels = source.read(Context(entry.name, frame.mpp, frame.scan_origin, values or "auto"))
+    if labels.size not in (None, frame.size):
+        raise CellstrataError(
+            "{} has another size ({}×{}) than {} ({}×{}); save both at one size.".format(
+                source.path, *labels.size or (), entry.image, *frame.size
+            )
+        )
+    if labels.size is None:
+        bounds = shapely.bounds(labels.objects.geometry.to_numpy())
+        outside = ((bounds[:, :2] > frame.size) | (bounds[:, 2:] < 0)).any(axis=1)
+        if np.count_nonzero(outside) > MAX_SHARE_OUTSIDE * len(outside):
+            raise CellstrataError(
+                f"{source.path} was drawn at another size than {entry.image}: {outside.sum()} of "
+                f"its {len(outside)} shapes lie outside; export it in the image's own pixels."
+            )
+    # What a run was told of its pixel size outweighs what the slide's file says.
+    is_run = isinstance(labels, Result) and not frame.mpp_is_given
+    labels.mpp = labels.mpp if is_run else frame.mpp or labels.mpp
+    labels.size, labels.scan_origin = frame.size, frame.scan_origin
+    labels.image_name = entry.image.name
+    return labels

@@ -1,0 +1,161 @@
+"""Find a dataset's images, and the labels that belong to each."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+from cellstrata.errors import CellstrataError
+from cellstrata.formats import label_image
+from cellstrata.formats.coco import Coco
+from cellstrata.formats.labels import READERS, read_coco, read_labels
+from cellstrata.formats.names import IMAGE_SUFFIXES, image_key
+from cellstrata.formats.shapes import Context
+from cellstrata.results.folder import is_result
+from cellstrata.results.run_record import read_run
+from cellstrata.segmentation import Segmentation
+
+LABEL_FOLDERS = ("labels", "masks", "annotations")
+LABEL_ENDING = re.compile(r"[-_.](masks?|labels?|seg|gt|anno|annotations?)$", re.IGNORECASE)
+TEXT_SUFFIXES = re.compile(r"(\.(geo)?json)?\.(zip|gz)$|\.[^.]*$", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class LabelSource:
+    path: Path
+    coco: tuple[Coco, str] | None = None
+    """The parsed file and the image's name in it, where one file labels many images."""
+
+    @property
+    def is_label_image(self) -> bool:
+        return self.path.suffix.lower() in label_image.SUFFIXES and self.path.is_file()
+
+    def read(self, context: Context) -> Segmentation:
+        if self.coco is None:
+            return read_labels(self.path, context)
+        return self.coco[0].segmentation(self.coco[1])
+
+
+@dataclass(frozen=True)
+class Pairing:
+    images: dict[str, Path]
+    """Those that have labels, by name."""
+    labels: dict[str, LabelSource]
+    nuclei: dict[str, LabelSource]
+    """The nuclei of cells, where a dataset keeps them apart."""
+    unpaired: list[Path]
+
+
+def pair_files(folder: Path, label_folder: Path | None = None) -> Pairing:
+    if not folder.is_dir():
+        raise CellstrataError(f"{folder} is not a folder; give a folder of images and labels.")
+    places = [label_folder] if label_folder else [folder / name for name in LABEL_FOLDERS]
+    label_folder = label_folder or next((each for each in places if each.is_dir()), None)
+    if (folder / "images").is_dir():
+        files = [path for path in _entries(folder / "images") if _may_be_image(path, folder=True)]
+    else:
+        files = [path for path in _entries(folder) if _may_be_image(path)]
+        files = files if label_folder else _without_masks(files)
+    images = _by_name(files) or _slides_of_results(folder)
+    labels, strays = find_labels(label_folder or folder, images)
+    if not labels and label_folder and places[1:]:  # a COCO file may lie beside the folders
+        labels, _ = find_labels(folder, images)
+    if not labels:
+        raise CellstrataError(
+            f"{folder} has no pairs of an image and its labels ({len(images)} images and "
+            f"{len(strays)} label files match none); put them in images/ and labels/, or side "
+            "by side, under the same names."
+        )
+    nuclei = find_labels(folder / "nuclei", images)[0] if (folder / "nuclei").is_dir() else {}
+    unpaired = [path for name, path in images.items() if name not in labels] + strays
+    return Pairing({n: path for n, path in images.items() if n in labels}, labels, nuclei, unpaired)
+
+
+def find_labels(place: Path, images: dict[str, Path]) -> tuple[dict[str, LabelSource], list[Path]]:
+    """The labels in `place` by their image's name, and the label files that fit no image."""
+    if not place.exists():
+        raise CellstrataError(f"{place} does not exist; check the path.")
+    found: dict[str, list[LabelSource]] = defaultdict(list)
+    strays = []
+    slides = {path.resolve(): name for name, path in images.items()}
+    for path in _entries(place) if place.is_dir() and not is_result(place) else [place]:
+        if path.resolve() in slides or not (path.is_dir() or path.suffix.lower() in READERS):
+            continue
+        if name := _owner(path, images, slides):
+            found[name].append(LabelSource(path))
+        elif path.suffix.lower() == ".json" and (coco := read_coco(path)):
+            for listed in coco.images:
+                if image_key(listed) in images:
+                    found[image_key(listed)].append(LabelSource(path, (coco, listed)))
+        elif path.is_file() or is_result(path):
+            strays.append(path)
+    return {name: _only(sources, images[name]) for name, sources in found.items()}, strays
+
+
+def _entries(folder: Path) -> list[Path]:
+    return sorted(folder.glob("[!.]*"))
+
+
+def _may_be_image(path: Path, folder: bool = False) -> bool:
+    """With `folder`, that of a DICOM slide counts too."""
+    if path.is_dir():
+        return folder and any(path.glob("*.dcm"))
+    return path.suffix.lower() in IMAGE_SUFFIXES
+
+
+def _without_masks(files: list[Path]) -> list[Path]:
+    """Side by side, `a_mask.png` labels `a.png`, and `a.png` labels `a.jpg` or `a.svs`."""
+    keys = {path: image_key(path.name) for path in files}
+    names = set(keys.values())
+    photographs = {key for path, key in keys.items() if not LabelSource(path).is_label_image}
+    return [
+        path
+        for path, key in keys.items()
+        if not LabelSource(path).is_label_image
+        or not (key in photographs or LABEL_ENDING.sub("", key) in names - {key})
+    ]
+
+
+def _by_name(files: list[Path]) -> dict[str, Path]:
+    images: dict[str, Path] = {}
+    for path in files:
+        if (other := images.setdefault(image_key(path.name), path)) != path:
+            raise CellstrataError(
+                f"{other} and {path.name} have the same name; rename one, or if it holds the "
+                "other's labels, end its name in _mask."
+            )
+    return images
+
+
+def _slides_of_results(folder: Path) -> dict[str, Path]:
+    """Result folders know where their slides are."""
+    results = [folder] if is_result(folder) else [p for p in _entries(folder) if is_result(p)]
+    slides = {result.name: Path(read_run(result).slide.source) for result in results}
+    for name, slide in slides.items():
+        if not slide.exists():
+            raise CellstrataError(
+                f"The slide of {name} is no longer at {slide}; give the slides' folder as the "
+                f"dataset, and {folder} with --labels."
+            )
+    return slides
+
+
+def _owner(path: Path, images: dict[str, Path], slides: dict[Path, str]) -> str | None:
+    if path.is_dir() and is_result(path):
+        source = Path(read_run(path).slide.source)
+        keys = [slides.get(source), path.name, image_key(source.name)]
+    else:
+        key = image_key(path.name if path.is_dir() else TEXT_SUFFIXES.sub("", path.name, count=1))
+        keys = [key, image_key(LABEL_ENDING.sub("", key))]
+        if path.is_dir() and any(path.glob("*.dat")):  # the data of a MIRAX slide
+            return None
+    return next((key for key in keys if key in images), None)
+
+
+def _only(sources: list[LabelSource], image: Path) -> LabelSource:
+    if len(sources) > 1:
+        raise CellstrataError(
+            f"{image} is labelled by both {sources[0].path} and {sources[1].path.name}; "
+            "move one of them away."
+        )
+    return sources[0]

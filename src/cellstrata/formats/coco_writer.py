@@ -1,0 +1,82 @@
+"""Write one image's objects as COCO JSON. Each has its own mask, so overlaps are kept."""
+
+import json
+from collections.abc import Iterator
+from typing import Any, TextIO
+
+import geopandas
+import numpy as np
+import pandas as pd
+import shapely
+
+from cellstrata.errors import CellstrataError
+from cellstrata.geometry import covered_runs, snapped
+from cellstrata.segmentation import Segmentation
+
+# COCO's tools hold a run's length in 32 bits.
+MAX_RUN_PIXELS = 2**32
+
+
+def write_coco(segmentation: Segmentation, file: TextIO) -> None:
+    """`kind` and `parent_id`, which COCO lacks, link a nucleus to its cell."""
+    if segmentation.size is None:
+        raise CellstrataError("COCO states its image's size; give the image with --image.")
+    width, height = segmentation.size
+    image = {
+        "id": 1,
+        "file_name": segmentation.image_name or "image",
+        "width": width,
+        "height": height,
+    }
+    categories: dict[str, int] = {}
+    file.write(f'{{"info":{{}},"images":[{json.dumps(image)}],"annotations":[')
+    separator = ""
+    for objects in segmentation.object_batches():
+        for annotation in _annotations(objects, segmentation.size, categories):
+            file.write(f"{separator}\n{json.dumps(annotation, separators=(',', ':'))}")
+            separator = ","
+    listed = [{"id": number, "name": name} for name, number in categories.items()]
+    file.write(f'\n],"categories":{json.dumps(listed)}}}\n')
+
+
+def _annotations(
+    objects: geopandas.GeoDataFrame, size: tuple[int, int], categories: dict[str, int]
+) -> Iterator[dict[str, Any]]:
+    outlines = snapped(objects.geometry.to_numpy())
+    boxes = shapely.bounds(outlines)
+    boxes[:, 2:] -= boxes[:, :2]
+    names = objects["class"].fillna(objects["kind"])
+    columns = (objects[name].tolist() for name in ("id", "kind", "score", "parent_id"))
+    for outline, box, name, number, kind, score, parent in zip(
+        outlines, boxes.round(2).tolist(), names, *columns, strict=True
+    ):
+        if not outline.is_empty:
+            yield {
+                "id": number,
+                "image_id": 1,
+                "category_id": categories.setdefault(name, len(categories) + 1),
+                "segmentation": _mask(outline, size),
+                "bbox": box,
+                "area": round(outline.area, 2),
+                "iscrowd": 0,
+                "kind": kind,
+                **({} if pd.isna(score) else {"score": round(score, 3)}),
+                **({} if pd.isna(parent) else {"parent_id": parent}),
+            }
+
+
+def _mask(outline: shapely.Geometry, size: tuple[int, int]) -> Any:
+    """Polygons, or runs down the columns where there is a hole, which polygons cannot have."""
+    parts = shapely.get_parts(outline) if outline.area else []
+    if not shapely.get_num_interior_rings(parts).any():
+        return [shapely.get_coordinates(part)[:-1].ravel().tolist() for part in parts]
+    width, height = size
+    if width * height >= MAX_RUN_PIXELS:
+        raise CellstrataError(
+            "COCO cannot hold an outline with a hole on a slide this large; export GeoJSON."
+        )
+    runs = covered_runs(
+        np.array([shapely.transform(outline, lambda xy: xy[:, ::-1])]), height, width
+    )
+    edges = [0, *np.column_stack([runs.start, runs.stop]).ravel().tolist(), width * height]
+    return {"size": [height, width], "counts": np.diff(edges).tolist()}

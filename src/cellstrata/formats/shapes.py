@@ -1,0 +1,99 @@
+"""What all readers share: what they are told of the image, and the table that they fill.
+
+A reader's objects have the `kind` that the file states: `nucleus`, `cell`, `object` (one of the
+two), `patch` (of a class in a label image), `ignore`, or none for a drawn shape that could be
+anything. `datasets.roles` settles them.
+"""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+import shapely
+
+from cellstrata.geometry import Array, Point, moved, polygonal, repaired
+from cellstrata.segmentation import Segmentation, object_table, renumbered
+
+LabelValues = Literal["auto", "ids", "binary", "classes"]
+MAX_COORDINATE = 1e8
+ELLIPSE_VERTICES = 64
+
+
+@dataclass(frozen=True)
+class Context:
+    image_name: str | None = None
+    """Picks the image out of a file that covers several."""
+    mpp: float | None = None
+    scan_origin: Point = (0, 0)
+    values: LabelValues = "auto"
+    """What the pixels of a label image mean."""
+
+
+@dataclass
+class Shapes:
+    geometries: list[shapely.Geometry] = field(default_factory=list)
+    classes: list[str | None] = field(default_factory=list)
+    kinds: list[str | None] = field(default_factory=list)
+    scores: list[float | None] = field(default_factory=list)
+    parent_ids: list[int | None] = field(default_factory=list)
+
+    def add(
+        self,
+        geometry: shapely.Geometry,
+        name: object = None,
+        kind: str | None = None,
+        score: float | None = None,
+        parent_id: int | None = None,
+    ) -> int:
+        """Gives the id by which a later shape can name this one as its parent."""
+        self.geometries.append(geometry)
+        self.classes.append(None if name is None else str(name).strip() or None)
+        self.kinds.append(kind)
+        self.scores.append(score)
+        self.parent_ids.append(parent_id)
+        return len(self.geometries)
+
+    def segmentation(
+        self, offset: Point = (0, 0), size: tuple[int, int] | None = None
+    ) -> Segmentation:
+        """Self-crossing outlines are repaired, and a set of points becomes an object each."""
+        geometries = np.array(self.geometries, object)
+        if not (np.abs(shapely.get_coordinates(geometries)) < MAX_COORDINATE).all():
+            raise ValueError("a coordinate is missing or absurdly large")
+        geometries = repaired(moved(geometries, offset=offset))
+        types = shapely.get_type_id(geometries)
+        for index in np.flatnonzero(types == shapely.GeometryType.GEOMETRYCOLLECTION):
+            geometries[index] = polygonal(geometries[index])
+        table = object_table(geometries, self.classes, self.scores, self.kinds, self.parent_ids)
+        is_set = types == shapely.GeometryType.MULTIPOINT
+        rows = np.repeat(table.index, np.where(is_set, shapely.get_num_geometries(geometries), 1))
+        geometries = geometries[rows]
+        geometries[is_set[rows]] = shapely.get_parts(table.geometry.to_numpy()[is_set])
+        table = table.loc[rows].set_geometry(geometries)
+        table["id"] = np.where(table["id"].duplicated(), -2 - np.arange(len(table)), table["id"])
+        return Segmentation(renumbered(table[~shapely.is_empty(geometries)]), size=size)
+
+
+def number(text: str) -> float:
+    """Programs write decimal commas where the computer's language has them."""
+    return float(text.replace(",", "."))
+
+
+def ring_polygon(vertices: object) -> shapely.Geometry:
+    """Empty if there are too few vertices to enclose anything."""
+    points = np.asarray(vertices, float).reshape(-1, 2)
+    return shapely.polygons(points) if len(points) >= 3 else shapely.Polygon()
+
+
+def without_holes(outline: shapely.Geometry, holes: list[shapely.Geometry]) -> shapely.Geometry:
+    """An outline that lies inside a hole is an island, and stays."""
+    for hole in holes:
+        if hole.intersects(outline) and not hole.covers(outline):
+            outline = polygonal(outline.difference(hole))
+    return outline
+
+
+def ellipse(centre: Array, half_axes: Array) -> shapely.Geometry:
+    """`half_axes` has a vector in each of its two rows."""
+    angles = np.linspace(0, 2 * np.pi, ELLIPSE_VERTICES, endpoint=False)
+    return shapely.polygons(centre + np.column_stack([np.cos(angles), np.sin(angles)]) @ half_axes)

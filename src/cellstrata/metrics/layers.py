@@ -1,0 +1,50 @@
+"""Tissue layers, pixel by pixel. What no region covers is the class `background`."""
+
+import geopandas
+import numpy as np
+import shapely
+
+from cellstrata.geometry import Geometries, polygonal
+from cellstrata.metrics.centroids import counted
+from cellstrata.metrics.matching import Overlaps
+from cellstrata.metrics.tally import Comparison, Outcome, Tally
+
+BACKGROUND = "background"
+UNNAMED = "foreground"
+
+
+def score_layers(image: Comparison) -> Outcome:
+    classes = [name for name in image.classes if name != BACKGROUND]
+    true, predicted = (
+        partition(table, classes, image.coverage) for table in (image.true, image.predicted)
+    )
+    overlaps = Overlaps(true, predicted, *image.size)
+    agreed = np.zeros(len(classes) + 1)
+    same = overlaps.true == overlaps.predicted
+    agreed[overlaps.true[same]] = overlaps.shared[same]
+    tally: Tally = {"accuracy": (agreed.sum(), overlaps.truths.area.sum())}
+    areas = zip(
+        [*classes, BACKGROUND], agreed, overlaps.truths.area, overlaps.predictions.area, strict=True
+    )
+    for name, hits, true_area, predicted_area in areas:
+        tally |= counted(hits, true_area, predicted_area, name)
+    return Outcome(tally)
+
+
+def partition(
+    regions: geopandas.GeoDataFrame, classes: list[str], coverage: shapely.Geometry
+) -> Geometries:
+    """The area of each class, then of the background. Where regions overlap, the smaller wins."""
+    shapes, names = regions.geometry.to_numpy(), regions["class"].fillna(UNNAMED).to_numpy(object)
+    rank = shapely.area(shapes).argsort(kind="stable").argsort()
+    larger, smaller = shapely.STRtree(shapes).query(shapes, "intersects")
+    yields = (rank[larger] > rank[smaller]) & (names[larger] != names[smaller])
+    own = shapes.copy()
+    for index in np.unique(larger[yields]):
+        own[index] = shapes[index].difference(
+            shapely.union_all(shapes[smaller[yields & (larger == index)]])
+        )
+    areas = [
+        polygonal(shapely.union_all(own[names == name]).intersection(coverage)) for name in classes
+    ]
+    return np.array([*areas, polygonal(coverage.difference(shapely.union_all(areas)))])

@@ -1,0 +1,71 @@
+"""Keep what the starting model knows and the new labels do not teach.
+
+A head without a loss drifts as the features under it change. So the starting model's own output
+stands in for the missing labels: its types on outlines without a class, its outlines around points.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import shapely
+
+from cellstrata.geometry import Array, Geometries
+from cellstrata.methods.strata.targets import UNKNOWN_TYPE
+from cellstrata.models.card import Card
+from cellstrata.models.model import Model
+from cellstrata.training.examples import NO_PARENT, Example
+from cellstrata.training.predicting import Scene
+from cellstrata.training.sampling import Examples
+
+
+def anchor(datasets: list[Examples], start: Model, card: Card) -> str | None:
+    """Completes the training examples in place. Gives what the starting model now teaches."""
+    taught = {head for each in datasets for head in each.recipe.teaches or ()}
+    if "foreground" not in taught:
+        completed, what = _outlined, "outlines"
+    elif (
+        "type" not in taught
+        and len(card.learnt_classes) > 1
+        and card.learnt_classes == start.card.learnt_classes
+    ):
+        completed, what = _typed, "types"
+    else:
+        return None
+    for dataset in datasets:
+        dataset.training[:] = [completed(example, start) for example in dataset.training]
+    return what
+
+
+def _typed(example: Example, start: Model) -> Example:
+    found = Scene(example, start.card.mpp).found(start)
+    found = found[found["kind"] == next(iter(start.card.classes_by_role))]
+    types = pd.Index(start.card.learnt_classes).get_indexer(found["class"])
+    adopted = _types_within(example.shapes, shapely.centroid(found.geometry.to_numpy()), types)
+    return replace(example, types=adopted, teaches=example.teaches | {"type"})
+
+
+def _outlined(example: Example, start: Model) -> Example:
+    found = Scene(example, start.card.mpp).found(start)
+    outlines = found.geometry.to_numpy()[found["kind"] == "nucleus"]
+    missed = np.delete(
+        np.arange(len(example.shapes)), shapely.STRtree(outlines).query(example.shapes, "within")[0]
+    )
+    count = len(outlines) + len(missed)
+    return replace(
+        example,
+        shapes=np.concatenate([outlines, example.shapes[missed]]),
+        is_cell=np.zeros(count, bool),
+        types=np.append(
+            _types_within(outlines, example.shapes, example.types), example.types[missed]
+        ),
+        parents=np.full(count, NO_PARENT),
+        teaches=example.teaches | {"foreground", "geometry"},
+    )
+
+
+def _types_within(outlines: Geometries, points: Geometries, types: Array) -> Array:
+    outline, point = shapely.STRtree(points).query(outlines, "contains")
+    adopted = np.full(len(outlines), UNKNOWN_TYPE)
+    adopted[outline] = types[point]
+    return adopted

@@ -1,0 +1,80 @@
+"""The model folder always holds the checkpoint that is best on validation."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from cellstrata.methods.trainable import Trainable
+from cellstrata.models.card import Card, Score, read_card
+from cellstrata.training.loop import Batches
+from cellstrata.training.pictures import draw_predictions
+from cellstrata.training.saving import copy_model, save_card, save_network
+from cellstrata.training.trainers import TRAINERS
+from cellstrata.training.validation import Scores, Validation, open_model, overall
+
+CALIBRATION_BATCHES = 6
+
+
+class Best:
+    def __init__(
+        self, out: Path, pictures: Path, card: Card, validation: Validation, batches: Batches
+    ) -> None:
+        self.out, self.pictures, self.card, self.validation = out, pictures, card, validation
+        self._samples = [batches[step] for step in range(CALIBRATION_BATCHES)]
+        self.step, self.score = -1, -1.0
+        self._files: dict[str, bytes] = {}
+
+    def offer(self, candidate: Trainable | Path, step: int) -> Scores:
+        """Scores a network, or a model folder that is to be kept as it is, in its saved form."""
+        card = self.card.model_copy(update={"training_steps": step})
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            if isinstance(candidate, Path):
+                copy_model(card, candidate, folder)
+            else:
+                save_network(candidate, self._samples, folder)
+                save_card(card, folder)
+            model = open_model(folder)
+            scores = self.validation.scores(model)
+            # Without validation all are equal, and the last one is kept.
+            if overall(scores) > self.score or not scores:
+                self.step, self.score = step, overall(scores)
+                save_card(_with_scores(card, scores), folder)
+                self._files = {path.name: path.read_bytes() for path in folder.iterdir()}
+                copy_model(_with_scores(card, scores), folder, self.out)
+                self._draw()
+        return scores
+
+    def tune(self) -> Scores:
+        """Tunes the kept model's decoding, and gives its scores."""
+        model = open_model(self.out)
+        scores = self.validation.tune(model, TRAINERS[self.card.method].candidates)
+        save_card(_with_scores(model.card, scores), self.out)
+        self._draw()
+        return scores
+
+    def state(self) -> dict[str, Any]:
+        return {"step": self.step, "score": self.score, "files": self._files}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """Also writes the model again, since a kill may have come between two of its files."""
+        self.step, self.score, self._files = state["step"], state["score"], state["files"]
+        with tempfile.TemporaryDirectory() as name:
+            for file, content in self._files.items():
+                Path(name, Path(file).name).write_bytes(content)
+            if self._files:
+                copy_model(read_card(Path(name)), Path(name), self.out)
+
+    def _draw(self) -> None:
+        if scenes := [scene for _, scene in self.validation.scenes]:
+            draw_predictions(self.pictures / "predictions.png", scenes, open_model(self.out))
+
+
+def _with_scores(card: Card, scores: Scores) -> Card:
+    listed = [
+        Score(
+            data=f"{name} validation", metric=f"{metric}, mean over images", value=round(value, 3)
+        )
+        for (name, metric), value in scores.items()
+    ]
+    return card.model_copy(update={"scores": listed})

@@ -1,0 +1,85 @@
+"""Augmented crops with the targets of the strata network."""
+
+import numpy as np
+import shapely
+from numpy.random import Generator
+
+from cellstrata.geometry import Array
+from cellstrata.methods.strata.targets import UNKNOWN_TYPE, make_targets
+from cellstrata.training import stains
+from cellstrata.training.artefacts import ARTEFACTS
+from cellstrata.training.examples import Example
+from cellstrata.training.prompt_crops import cell_crop
+from cellstrata.training.sampling import CropSettings, Sampler, stack
+from cellstrata.training.warping import OVERSAMPLING, random_warp, reduced
+
+IMMUNOSTAIN_CHANCE = 0.14
+MAX_CLASS_WEIGHT = 5
+# A point gives its type to a disc this large, and leaves the outline open in a larger one.
+POINT_RADIUS_UM, POINT_REACH_UM = 2.0, 6.0
+
+
+class StrataBatches:
+    def __init__(self, sampler: Sampler, settings: CropSettings) -> None:
+        self.sampler, self.settings = sampler, settings
+        self.class_weights = _class_weights(sampler, len(settings.card.learnt_classes))
+
+    def __call__(self, random: Generator) -> dict[str, Array]:
+        settings = self.settings
+        examples = self.sampler.draw(settings.batch_size, random)
+        batch = stack([self._crop(example, random) for example in examples])
+        if any("cells" in (each.recipe.teaches or ()) for each in self.sampler.datasets):
+            examples = self.sampler.draw(settings.cells_per_batch, random, "cells")
+            batch |= stack([cell_crop(example, settings, random) for example in examples])
+        return batch | {"class_weights": self.class_weights}
+
+    def _crop(self, example: Example, random: Generator) -> dict[str, Array]:
+        card, size, teaches = self.settings.card, self.settings.crop_size, example.teaches
+        warp = random_warp(example, size, card.mpp, random)
+        rows = np.flatnonzero(warp.seen() & ~example.is_cell)
+        shapes, is_point = example.shapes[rows], example.is_point[rows]
+        known = warp.known()
+        if is_point.any() and "foreground" in teaches:
+            known &= (
+                warp.ids(shapely.buffer(shapes[is_point], POINT_REACH_UM / example.mpp), 1) == 0
+            )
+        shapes[is_point] = shapely.buffer(
+            shapes[is_point], POINT_RADIUS_UM / example.mpp, quad_segs=3
+        )
+        ids = warp.ids(shapes)
+        types = np.append(
+            UNKNOWN_TYPE, np.where(example.is_known[rows], example.types[rows], UNKNOWN_TYPE)
+        )
+        density = stains.to_density(warp.pixels())
+        # DAB and artefacts are placed by where the nuclei are, which points do not tell.
+        is_section = "foreground" in teaches and "cell" not in card.classes_by_role
+        if is_section and random.random() < IMMUNOSTAIN_CHANCE:
+            names = np.array([*card.learnt_classes, ""])[types]
+            is_epithelial = names == "epithelial" if "type" in teaches else None
+            density = stains.immunostained(density, ids, is_epithelial, random)
+        else:
+            density = stains.restained(density, random)
+        for artefact, chance in ARTEFACTS.items():
+            if is_section and random.random() < chance:
+                density, hidden = artefact(density, reduced((ids > 0).astype(np.float32)), random)
+                ids[hidden.repeat(OVERSAMPLING, 0).repeat(OVERSAMPLING, 1)] = 0
+        return {
+            "pixels": self.settings.scanned(density, random),
+            "known": known,
+            **make_targets(ids, types, size),
+            **{
+                f"teaches_{head}": np.array(head in teaches)
+                for head in ("foreground", "geometry", "type")
+            },
+        }
+
+
+def _class_weights(sampler: Sampler, class_count: int) -> Array:
+    """Rare classes weigh more, or they would never be predicted."""
+    counts = np.ones(class_count)
+    for dataset in sampler.datasets:
+        for example in dataset.training:
+            counts += np.bincount(
+                example.types[(example.types >= 0) & ~example.is_cell], minlength=class_count
+            )
+    return np.asarray(np.sqrt(counts.max() / counts).clip(max=MAX_CLASS_WEIGHT), np.float32)

@@ -1,0 +1,41 @@
+"""Start a network from another model's weights."""
+
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+
+from cellstrata.errors import reading
+from cellstrata.methods.trainable import Trainable
+from cellstrata.models.card import WEIGHTS_FILE, Card
+from cellstrata.training.trainers import TRAINERS
+
+
+def read_network(folder: Path, card: Card) -> Trainable:
+    """safetensors holds numbers only: unlike a pickle, it cannot run code."""
+    path = folder / WEIGHTS_FILE
+    network = TRAINERS[card.method].network(card, False)
+    with reading(
+        path,
+        "safetensors weights",
+        "pickled weights are never loaded, so copy or train the model again",
+    ):
+        network.load_state_dict(load_file(path))
+    return network.eval()
+
+
+def take_over(network: Trainable, card: Card, start: Trainable, start_card: Card) -> None:
+    """Copies every weight. A class that the start lacks begins as the mean of those that it has."""
+    weights, old_classes = (
+        start.state_dict(),
+        [name.casefold() for name in start_card.learnt_classes],
+    )
+    for layer, leading in network.class_layers().items():
+        for key in (f"{layer}.weight", f"{layer}.bias"):
+            blocks = weights[key].unflatten(0, (leading + len(old_classes), -1))
+            known = dict(zip(old_classes, blocks[leading:], strict=True))
+            rows = [
+                known.get(name.casefold(), blocks[leading:].mean(0)) for name in card.learnt_classes
+            ]
+            weights[key] = torch.cat([*blocks[:leading], *rows])
+    network.load_state_dict(weights, strict=False)
