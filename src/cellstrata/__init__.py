@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from cellstrata.api.evaluate import Evaluation, evaluate
     from cellstrata.api.export import export
     from cellstrata.api.load import load
+    from cellstrata.api.models import import_model, list_models
     from cellstrata.api.segment import segment
     from cellstrata.api.train import train
     from cellstrata.errors import CellstrataError
@@ -23,6 +24,8 @@ __all__ = [
     "demo",
     "evaluate",
     "export",
+    "import_model",
+    "list_models",
     "load",
     "segment",
     "train",
@@ -40,6 +43,8 @@ _MODULES = {
     "demo": "api.demo",
     "evaluate": "api.evaluate",
     "export": "api.export",
+    "import_model": "api.models",
+    "list_models": "api.models",
     "load": "api.load",
     "segment": "api.segment",
     "train": "api.train",

@@ -8,9 +8,11 @@ import numpy as np
 import pandas as pd
 import shapely
 
-from cellstrata.geometry import Array, Geometries, Point, lie_in, polygonal
+from cellstrata.geometry import Array, Geometries, Point, lie_in, polygonal, snapped
 
 BATCH_ROWS = 20_000
+# The regions of a model without layers, and the layer of the tissue that is no other one.
+TISSUE, OTHER_TISSUE = "tissue", "other tissue"
 
 Names = Sequence[str | None] | Array
 
@@ -49,6 +51,11 @@ def region_table(
             "class": pd.Series(classes, index, "string"),
         }
     )
+
+
+def coverage_table(coverage: shapely.Geometry) -> geopandas.GeoDataFrame:
+    parts = snapped(shapely.get_parts(coverage))
+    return region_table(parts[~shapely.is_empty(parts)], TISSUE)
 
 
 def renumbered(objects: geopandas.GeoDataFrame, first_id: int = 1) -> geopandas.GeoDataFrame:

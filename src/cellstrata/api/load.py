@@ -24,7 +24,8 @@ def load(
         reading: how to read the labels.
     """
     path = Path(path)
-    if path.is_dir() and is_result(path) and not reading and mpp is None:
+    is_masks = path.is_dir() and not is_result(path) and any(path.glob("*.[pPtT][nNiI]*"))
+    if path.is_dir() and not is_masks and not (is_result(path) and (reading or mpp)):
         return Result(path)
     # The readers take half a second to import, which a result does not need.
     from cellstrata.datasets.dataset import read_one

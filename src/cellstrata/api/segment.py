@@ -4,23 +4,28 @@ from collections import Counter
 from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
+from typing import cast
 
 import geopandas
 import shapely
 
+from cellstrata.api.models import found_model
 from cellstrata.api.settings import AnyPath
 from cellstrata.drawing.overview import Overview, overview_mpp
 from cellstrata.errors import CellstrataError, writing
 from cellstrata.formats.shapes import Context
-from cellstrata.geometry import polygonal, snapped
+from cellstrata.geometry import polygonal
 from cellstrata.limits import BLOCK_SIZE, BLOCK_SIZE_RANGE
-from cellstrata.models.model import OnnxModel, model_folder
-from cellstrata.pipeline.run import Job, Progress, stream_objects
+from cellstrata.methods.layers import LayerSettings
+from cellstrata.models.card import Card
+from cellstrata.models.model import OnnxModel
+from cellstrata.pipeline.regions import with_layers
+from cellstrata.pipeline.run import Job, Progress, Run
 from cellstrata.pipeline.stopwatch import Stopwatch
 from cellstrata.pipeline.workers import start_workers
 from cellstrata.results import folder, run_record
-from cellstrata.results.geoparquet import joined, write_tables
-from cellstrata.segmentation import Segmentation, object_table, region_table
+from cellstrata.results.geoparquet import joined, read_tables, write_tables
+from cellstrata.segmentation import Segmentation, coverage_table, object_table
 from cellstrata.slides.slide import Slide, SlideInput, open_slide
 from cellstrata.slides.thumbnail import read_thumbnail
 from cellstrata.slides.tissue import find_tissue, mask_mpp
@@ -56,19 +61,18 @@ def segment(
     with open_slide(image, mpp) as slide, start_workers(workers) as pool:
         roi_file = None if roi is None else _roi_file(Path(roi), slide)
         roi_area = None if roi_file is None else _roi_area(roi_file, slide)
-        loaded = OnnxModel(model_folder(model), pool.spare_cores)
+        loaded = OnnxModel(found_model(model), pool.spare_cores)
         with stopwatch.stage("tissue"):
             thumbnail = read_thumbnail(slide, min(mask_mpp(slide), overview_mpp(slide)), pool.map)
-            coverage = find_tissue(slide, thumbnail)
+            coverage = find_tissue(slide, thumbnail, with_lumens=bool(loaded.card.layer_names))
             if roi_area is not None:
                 coverage = polygonal(coverage.intersection(roi_area))
-        parts = snapped(shapely.get_parts(coverage))
-        regions = region_table(parts[~shapely.is_empty(parts)], "tissue")
         job = Job(slide, loaded, coverage, block_size, stopwatch)
-        tables = stream_objects(job, pool, progress)
+        run = Run(job, pool, progress)
         if out is None:
-            objects = joined(tables, object_table())
+            objects, regions = joined(run.objects(), object_table()), run.regions()
             name = slide.path.name if slide.path else None
+            objects = _placed(objects, regions, loaded.card)
             return Segmentation(
                 objects, regions, slide.mpp, coverage, slide.scan_origin, slide.size, name
             )
@@ -81,7 +85,7 @@ def segment(
             roi=str(roi_file.resolve()) if roi_file else None,
         )
         with writing(Path(out)), folder.draft_folder(Path(out)) as draft:
-            counts = _write(draft, job, tables, regions, overview)
+            counts = _write(draft, run, overview)
             run_record.write_run(draft, _record(job, settings, *counts))
             return folder.Result(folder.publish(draft, slide.stem))
 
@@ -123,30 +127,41 @@ def _roi_area(path: Path, slide: Slide) -> shapely.Geometry:
     return area
 
 
-def _write(
-    draft: Path,
-    job: Job,
-    tables: Iterator[geopandas.GeoDataFrame],
-    regions: geopandas.GeoDataFrame,
-    overview: Overview,
-) -> tuple[dict[str, int], dict[str, int]]:
-    """Write the tables and the picture in one pass, and count objects by class and kind."""
-    counts = Counter(dict.fromkeys(job.model.card.class_names, 0))
-    kinds = Counter(dict.fromkeys(job.model.card.classes_by_role, 0))
+def _placed(
+    objects: geopandas.GeoDataFrame, regions: geopandas.GeoDataFrame, card: Card
+) -> geopandas.GeoDataFrame:
+    settings = card.settings
+    has_layers = card.layer_names and isinstance(settings, LayerSettings)
+    return with_layers(objects, regions, cast(LayerSettings, settings)) if has_layers else objects
+
+
+def _write(draft: Path, run: Run, overview: Overview) -> tuple[dict[str, int], dict[str, int]]:
+    """Write the tables and the picture, and count objects by class and kind."""
+    job, card = run.job, run.job.model.card
+    counts = Counter(dict.fromkeys(card.class_names, 0))
+    kinds = Counter({role: 0 for role in card.classes_by_role if role != "region"})
+    tables, unplaced = run.objects(), draft / "unplaced.parquet"
+    if card.layer_names:  # an object's layer is known only once all blocks are joined
+        write_tables(unplaced, tables, object_table())
+        tables, coverage = read_tables(unplaced), coverage_table(job.coverage)
+        write_tables(draft / folder.COVERAGE_FILE, [coverage], coverage)
+    regions = run.regions()
 
     def counted_and_drawn() -> Iterator[geopandas.GeoDataFrame]:
         for table in tables:
             with job.stopwatch.stage("write"):
-                counts.update(table["class"].tolist())
-                kinds.update(table["kind"].tolist())
-                overview.draw_objects(table)
-                yield table
+                placed = _placed(table, regions, card)
+                counts.update(placed["class"].tolist())
+                kinds.update(placed["kind"].tolist())
+                overview.draw_objects(placed)
+                yield placed
 
     overview.draw_regions(regions)
     write_tables(draft / folder.OBJECTS_FILE, counted_and_drawn(), object_table())
+    unplaced.unlink(missing_ok=True)
     with job.stopwatch.stage("write"):
         write_tables(draft / folder.REGIONS_FILE, [regions], regions)
-        overview.save(draft / folder.OVERVIEW_FILE, counts)
+        overview.save(draft / folder.OVERVIEW_FILE, counts, card.layer_names)
     return counts, kinds
 
 

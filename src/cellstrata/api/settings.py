@@ -1,6 +1,7 @@
 """Turn a function's arguments into checked settings."""
 
 import os
+from importlib.util import find_spec
 from typing import Any, TypedDict, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -30,3 +31,11 @@ def checked(kind: type[Checked], fields: dict[str, Any]) -> Checked:
 
 def given(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
+
+
+def require_training_extra(task: str) -> None:
+    needed = ("torch", "torchvision", "timm", "onnx", "safetensors", "matplotlib", "filelock")
+    if missing := [name for name in needed if not find_spec(name)]:
+        raise CellstrataError(
+            f"{task} needs {', '.join(missing)}; install cellstrata with its `train` extra."
+        )

@@ -2,15 +2,13 @@
 
 import os
 from collections.abc import Callable
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Unpack
 
-from cellstrata.api.settings import AnyPath, Reading, checked, given
-from cellstrata.errors import CellstrataError, writing
+from cellstrata.api.models import found_model
+from cellstrata.api.settings import AnyPath, Reading, checked, given, require_training_extra
+from cellstrata.errors import writing
 from cellstrata.training.recipe import BUDGETS, Recipe, read_recipe
-
-NEEDED = ("torch", "torchvision", "timm", "onnx", "safetensors", "matplotlib", "filelock")
 
 
 def train(
@@ -55,10 +53,8 @@ def train(
     for dataset in fields["datasets"]:
         dataset |= given({"mpp": mpp, "group": group, **reading})
     recipe = checked(Recipe, fields)
-    if missing := [name for name in NEEDED if not find_spec(name)]:
-        raise CellstrataError(
-            f"Training needs {', '.join(missing)}; install cellstrata with its `train` extra."
-        )
+    require_training_extra("Training")
+    recipe.start = recipe.start and str(found_model(recipe.start))
     from cellstrata.training.run import train_model
 
     with writing(out):

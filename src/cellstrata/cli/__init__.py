@@ -13,7 +13,14 @@ import typer
 import cellstrata
 from cellstrata.cli import options
 from cellstrata.cli.options import out_option, reading_options
-from cellstrata.cli.output import printable, progress_bar, show_error, show_line, show_result
+from cellstrata.cli.output import (
+    printable,
+    progress_bar,
+    show_error,
+    show_line,
+    show_models,
+    show_result,
+)
 from cellstrata.cli.scores import evaluation_lines
 from cellstrata.errors import CellstrataError
 from cellstrata.limits import BLOCK_SIZE
@@ -39,7 +46,9 @@ def demo(
 def segment(
     inputs: Annotated[list[Path], typer.Argument(help="Slides or images.")],
     out: Annotated[Path, out_option("Folder that gets a result folder for each input.")],
-    model: Annotated[str, typer.Option(help="nuclei, cytology, or a model folder.")] = "nuclei",
+    model: Annotated[
+        str, typer.Option(help="A name that `models` lists, or a model folder.")
+    ] = "nuclei",
     mpp: options.Mpp = None,
     roi: Annotated[
         Path | None,
@@ -101,7 +110,7 @@ def train(
         str | None, typer.Option("--from", help="A model to start from, such as nuclei.")
     ] = None,
     method: Annotated[
-        str | None, typer.Option(help="strata or mask-rcnn. [default: strata]")
+        str | None, typer.Option(help="strata, hovernet-plus or mask-rcnn. [default: strata]")
     ] = None,
     size: Annotated[str | None, typer.Option(help="small or paper. [default: small]")] = None,
     minutes: Annotated[
@@ -170,6 +179,32 @@ def evaluate(
     typer.echo(
         json.dumps(asdict(scores), indent=2) if as_json else "\n".join(evaluation_lines(scores))
     )
+
+
+models_app = typer.Typer(rich_markup_mode=None)
+app.add_typer(models_app, name="models")
+
+
+@models_app.callback(invoke_without_command=True)
+def models(context: typer.Context) -> None:
+    """List the models, or import a published checkpoint."""
+    if context.invoked_subcommand is None:
+        show_models(cellstrata.list_models())
+
+
+@models_app.command("import")
+def import_model(
+    checkpoint: Annotated[Path, typer.Argument(help="HoVer-Net or HoVer-Net+ weights.")],
+    out: Annotated[
+        Path | None, out_option("Folder for the model. [default: the file's stem]")
+    ] = None,
+    mpp: Annotated[
+        float | None, typer.Option(help="Its µm per pixel. [default: 0.25, or 0.5 with layers]")
+    ] = None,
+) -> None:
+    """Convert a checkpoint into a model folder. No code in the file is run."""
+    folder = cellstrata.import_model(checkpoint, out or checkpoint.stem, mpp=mpp)
+    typer.echo(printable(f"The model is in {folder}"))
 
 
 def main() -> None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import typer
 
 if TYPE_CHECKING:
+    from cellstrata.models.card import Card
     from cellstrata.results.folder import Result
 
 LOG_EVERY_SECONDS = 30
@@ -22,16 +23,30 @@ def show_line(line: str) -> None:
     typer.echo(printable(line), err=True)
 
 
+def show_models(cards: list["Card"]) -> None:
+    for card in cards:
+        classes = "; ".join(
+            f"{role}: {', '.join(names)}" for role, names in card.classes_by_role.items()
+        )
+        typer.echo(f"{card.name}\n  {card.description}\n  {classes}\n  {card.terms}")
+
+
 def show_result(name: str, result: "Result") -> None:
     from cellstrata.results.folder import OVERVIEW_FILE
 
     run = result.run
     classes = ", ".join(f"{count:,} {name}" for name, count in run.counts.items())
-    found = " and ".join(f"{count:,} {PLURALS[kind]}" for kind, count in run.kinds.items())
+    found = (
+        " and ".join(f"{count:,} {PLURALS[kind]}" for kind, count in run.kinds.items()) or "layers"
+    )
+    areas = (
+        result.regions.area.groupby(result.regions["class"]).sum().drop("tissue", errors="ignore")
+    )
+    layers = [f"{area * run.mpp**2 / 1e6:.3g} mm² {name}" for name, area in areas.items()]
     for line in (
         f"{name}: {found} in {run.analysed_mm2:.3g} mm² of tissue, "
         f"at {run.mpp:.4g} µm/px, in {run.seconds['total']:.1f} s",
-        f"  {classes}",
+        *(f"  {each}" for each in (classes, ", ".join(layers)) if each),
         f"  Result:  {result.folder}",
         f"  Picture: {result.folder / OVERVIEW_FILE}",
     ):

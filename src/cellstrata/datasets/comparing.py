@@ -6,18 +6,21 @@ from pathlib import Path
 
 import geopandas
 
-from cellstrata.datasets.dataset import Dataset, find_entries, read_entries
+from cellstrata.datasets.dataset import Dataset, LabelledImage, find_entries, read_entries
+from cellstrata.datasets.layer_labels import layer_coverage
 from cellstrata.datasets.pairing import find_labels
+from cellstrata.datasets.roles import UNCLASSIFIED
 from cellstrata.datasets.settings import DatasetSettings
+from cellstrata.datasets.settling import renamed
 from cellstrata.datasets.sparseness import require_labelled_throughout
 from cellstrata.datasets.summary import describe, listed, require_known_classes
 from cellstrata.errors import CellstrataError
-from cellstrata.metrics.layers import UNNAMED
+from cellstrata.metrics.layers import BACKGROUND, UNNAMED
 from cellstrata.metrics.protocols import Protocol
 from cellstrata.metrics.tally import Comparison
 from cellstrata.results.folder import is_result
 from cellstrata.results.run_record import read_run
-from cellstrata.segmentation import Segmentation
+from cellstrata.segmentation import OTHER_TISSUE, TISSUE, Segmentation
 from cellstrata.slides.slide import checked_pixel_size
 
 Report = Callable[[str], None]
@@ -57,7 +60,43 @@ def read_sides(
             checked_pixel_size(each.image, None, each.labels.mpp)
         if not settings.whole and not rules.scores_pixels:
             require_labelled_throughout(each)
-    return truths, predictions
+    return (
+        _as_layers(truths, predictions, settings, report)
+        if rules.scores_pixels
+        else (truths, predictions)
+    )
+
+
+def _as_layers(
+    truths: Dataset, predictions: Dataset, settings: DatasetSettings, report: Report
+) -> tuple[Dataset, Dataset]:
+    """The truth counts where its layers are known, and is compared with what it can mean."""
+    true, predicted = (
+        {name for role, name in side.counts if role != "nucleus"} for side in (truths, predictions)
+    )
+    true, predicted = (
+        {settings.classes.get(name, name) for name in side} for side in (true, predicted)
+    )
+    new_names = {}
+    if OTHER_TISSUE in predicted - true:
+        new_names[OTHER_TISSUE] = BACKGROUND
+        report(f"The truth has no class {OTHER_TISSUE}, so that counts as {BACKGROUND}")
+    if true == {UNCLASSIFIED} and len(drawn := predicted - {OTHER_TISSUE, UNCLASSIFIED}) == 1:
+        new_names[UNCLASSIFIED] = drawn.pop()
+        report(f"The truth has no classes, and is taken as {new_names[UNCLASSIFIED]}")
+
+    def prepared(each: LabelledImage, is_truth: bool) -> LabelledImage:
+        labels = each.labels
+        coverage = layer_coverage(each, settings.whole) if is_truth else labels.coverage
+        objects, regions = (renamed(table, new_names) for table in (labels.objects, labels.regions))
+        return replace(
+            each, labels=labels.changed(objects=objects, regions=regions, coverage=coverage)
+        )
+
+    return (
+        replace(truths, images=[prepared(each, True) for each in truths.images]),
+        replace(predictions, images=[prepared(each, False) for each in predictions.images]),
+    )
 
 
 def compared(
@@ -91,7 +130,7 @@ def _scored_role(side: Dataset, rules: Protocol) -> str:
     present = {
         role
         for role, name in side.counts
-        if rules.scores_pixels or (role, name) != ("region", "tissue")
+        if rules.scores_pixels or (role, name) != ("region", TISSUE)
     }
     return next((role for role in rules.roles if role in present), rules.roles[0])
 

@@ -36,8 +36,11 @@ class LabelledImage:
     labels: Segmentation
     states_coverage: bool
     """By boxes, or as a result does."""
+    is_raster: bool
     teacher: tuple[str, str] | None = None
     """The name and the terms of the model that made the labels."""
+    part: shapely.Geometry | None = None
+    """Where only a part of the image is to be used."""
 
 
 @dataclass(frozen=True)
@@ -134,7 +137,15 @@ def read_entries(
         is_stated = "box" in roles or labels.coverage is not None
         labels = settled(labels, roles, settings.classes)
         images.append(
-            LabelledImage(entry.name, entry.image, entry.labels.path, labels, is_stated, teacher)
+            LabelledImage(
+                entry.name,
+                entry.image,
+                entry.labels.path,
+                labels,
+                is_stated,
+                entry.labels.is_label_image,
+                teacher,
+            )
         )
     return Dataset(images, counts, [], values)
 

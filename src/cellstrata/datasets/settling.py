@@ -22,7 +22,7 @@ def settled(labels: Segmentation, roles: Array, new_names: Mapping[str, str]) ->
     if len(holes := geometries[roles == "hole"]):
         for index in np.flatnonzero((roles != "hole") & (shapely.area(geometries) > 0)):
             geometries[index] = without_holes(geometries[index], list(holes))
-    shapes = _renamed(shapes.set_geometry(geometries), new_names)
+    shapes = renamed(shapes.set_geometry(geometries), new_names)
 
     coverage = shapely.union_all(geometries[roles == "box"]) if "box" in roles else labels.coverage
     if labels.size is not None:
@@ -35,13 +35,13 @@ def settled(labels: Segmentation, roles: Array, new_names: Mapping[str, str]) ->
         ignored[is_point] = shapely.buffer(ignored[is_point], reach)
         coverage = polygonal(coverage.difference(shapely.union_all(ignored)))
 
-    stated, drawn = _renamed(labels.regions, new_names), shapes[roles == "region"]
+    stated, drawn = renamed(labels.regions, new_names), shapes[roles == "region"]
     regions = region_table([*stated.geometry, *drawn.geometry], [*stated["class"], *drawn["class"]])
     objects = _linked(renumbered(shapes[np.isin(roles, ("nucleus", "cell"))]))
     return labels.changed(objects=objects, regions=regions, coverage=coverage)
 
 
-def _renamed(table: geopandas.GeoDataFrame, new_names: Mapping[str, str]) -> geopandas.GeoDataFrame:
+def renamed(table: geopandas.GeoDataFrame, new_names: Mapping[str, str]) -> geopandas.GeoDataFrame:
     names = table["class"].fillna(UNCLASSIFIED)
     names = names.map(new_names).astype("string").fillna(names)
     return table.assign(**{"class": names.mask(names == UNCLASSIFIED)})

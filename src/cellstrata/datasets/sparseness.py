@@ -1,5 +1,7 @@
 """Notice a large image on which only a few things were outlined."""
 
+import math
+
 import numpy as np
 import shapely
 
@@ -7,6 +9,7 @@ from cellstrata.datasets.dataset import LabelledImage
 from cellstrata.datasets.roles import ASSUMED_MPP
 from cellstrata.errors import CellstrataError
 from cellstrata.geometry import Array, centres, covered_mask, moved
+from cellstrata.segmentation import Segmentation
 from cellstrata.slides.slide import open_slide
 from cellstrata.slides.thumbnail import read_thumbnail
 from cellstrata.slides.tissue import find_tissue, mask_mpp
@@ -19,16 +22,30 @@ MIN_LABELLED_SHARE = 0.5
 MIN_NUCLEI_PER_MM2 = 100
 
 
+def is_small(labels: Segmentation) -> bool:
+    assert labels.size is not None
+    return math.prod(labels.size) * ((labels.mpp or ASSUMED_MPP) / 1000) ** 2 <= SMALL_MM2
+
+
+def tissue_of(each: LabelledImage) -> shapely.Geometry:
+    with open_slide(each.image, each.labels.mpp or ASSUMED_MPP) as slide:
+        return find_tissue(slide, read_thumbnail(slide, mask_mpp(slide)))
+
+
 def require_labelled_throughout(each: LabelledImage) -> None:
     """Most of the tissue must lie in squares that hold a label, and nuclei must not be scarce."""
     labels = each.labels
     assert labels.size is not None
     mpp = labels.mpp or ASSUMED_MPP
     mm2 = (mpp / 1000) ** 2
-    if each.states_coverage or np.prod(labels.size, dtype=float) * mm2 <= SMALL_MM2:
+    # Layers alone are known around what was drawn, and nowhere else.
+    if (
+        each.states_coverage
+        or is_small(labels)
+        or (len(labels.regions) and not len(labels.objects))
+    ):
         return
-    with open_slide(each.image, mpp) as slide:
-        tissue = find_tissue(slide, read_thumbnail(slide, mask_mpp(slide)))
+    tissue = tissue_of(each)
     if tissue.area * mm2 <= SMALL_MM2:
         return
     nuclei = labels.objects["kind"] == "nucleus"

@@ -1,7 +1,7 @@
 """The slide with its result on it, a legend and a scale bar."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import cv2
@@ -12,7 +12,8 @@ from PIL import Image, ImageDraw, ImageFont
 
 from cellstrata.drawing.palette import Colour, class_colour
 from cellstrata.drawing.panels import draw_outlines
-from cellstrata.geometry import Array, Geometries, centres
+from cellstrata.geometry import Array, Geometries, centres, label_image
+from cellstrata.segmentation import OTHER_TISSUE, TISSUE
 from cellstrata.slides.slide import Slide
 from cellstrata.slides.thumbnail import Thumbnail
 
@@ -20,6 +21,7 @@ LONGEST_SIDE = 1600
 FINEST_MPP = 0.2
 # Past this pixel size a nucleus is too small for an outline, and becomes a dot.
 OUTLINE_MPP = 1.2
+TINT = 0.22
 MIN_WIDTH = 420
 LINE_HEIGHT = 36
 PADDING = 14
@@ -52,14 +54,25 @@ class Overview:
                 ] = colour
 
     def draw_regions(self, regions: geopandas.GeoDataFrame) -> None:
+        """Layers are tinted as well as outlined."""
+        pixels = self._canvas.pixels
         for name, group in regions.groupby("class"):
-            self._outline(group.geometry.to_numpy(), class_colour(name))
+            outlines, colour = group.geometry.to_numpy(), class_colour(name)
+            if name not in (TISSUE, OTHER_TISSUE):
+                inside = (
+                    label_image(shapely.transform(outlines, self._on_canvas), *pixels.shape[1::-1])
+                    > 0
+                )
+                pixels[inside] = (1 - TINT) * pixels[inside] + TINT * np.array(colour)
+            self._outline(outlines, colour)
 
-    def save(self, path: Path, counts: Mapping[str, int]) -> None:
+    def save(self, path: Path, counts: Mapping[str, int], layers: Sequence[str] = ()) -> None:
+        legend = [(f"{name} {count:,}", class_colour(name)) for name, count in counts.items()]
+        legend += [(f"{name} (layer)", class_colour(name)) for name in layers]
         pixels = self._canvas.pixels
         width = max(MIN_WIDTH, pixels.shape[1])
         padded = np.pad(pixels, ((0, 0), (0, width - pixels.shape[1]), (0, 0)), constant_values=255)
-        picture = np.vstack([padded, _footer(width, counts, self._canvas.mpp)])
+        picture = np.vstack([padded, _footer(width, legend, self._canvas.mpp)])
         path.write_bytes(cv2.imencode(".png", cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))[1].data)
 
     def _on_canvas(self, points: Array) -> Array:
@@ -69,9 +82,9 @@ class Overview:
         draw_outlines(self._canvas.pixels, shapely.transform(polygons, self._on_canvas), colour)
 
 
-def _footer(width: int, counts: Mapping[str, int], mpp: float) -> Array:
+def _footer(width: int, legend: list[tuple[str, Colour]], mpp: float) -> Array:
     font = ImageFont.load_default(16)
-    footer = Image.new("RGB", (width, LINE_HEIGHT * (len(counts) + 1)), "white")
+    footer = Image.new("RGB", (width, LINE_HEIGHT * (len(legend) + 1)), "white")
     draw = ImageDraw.Draw(footer)
     x, y = PADDING, LINE_HEIGHT // 2
 
@@ -83,12 +96,11 @@ def _footer(width: int, counts: Mapping[str, int], mpp: float) -> Array:
     label = f"{microns / 1000:g} mm"  # Pillow's own font has no µ
     draw.text((left - 8, y), label, "black", font, "rm")
 
-    for name, count in counts.items():
-        text = f"{name} {count:,}"
+    for text, colour in legend:
         length = 20 + round(draw.textlength(text, font))
         if x > PADDING and x + length > width - BAR_ROOM:
             x, y = PADDING, y + LINE_HEIGHT
-        draw.rectangle((x, y - 7, x + 14, y + 7), class_colour(name))
+        draw.rectangle((x, y - 7, x + 14, y + 7), colour)
         draw.text((x + 20, y), text, "black", font, "lm")
         x += length + 2 * PADDING
     return np.asarray(footer)[: y + LINE_HEIGHT // 2]

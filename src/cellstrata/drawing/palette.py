@@ -14,6 +14,11 @@ NAMED: dict[str, Colour] = {
     "nucleus": (255, 61, 0),
     "cell": (0, 110, 255),
     "unclassified": (0, 255, 0),
+    "gland": (0, 110, 255),
+    "basal": (255, 0, 60),
+    "epithelium": (0, 200, 120),
+    "keratin": (0, 110, 255),
+    "other tissue": (90, 90, 90),
     "tissue": (90, 90, 90),
 }
 

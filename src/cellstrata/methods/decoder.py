@@ -1,10 +1,11 @@
 """What a method's decoder is given."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Generic, TypeVar
+from dataclasses import dataclass, field
+from typing import Generic, Literal, NamedTuple, TypeVar
 
 import cv2
+import geopandas
 from pydantic import BaseModel, ConfigDict
 
 from cellstrata.geometry import Array
@@ -13,6 +14,35 @@ Network = Callable[[Array], Sequence[Array]]
 """A batch of 8-bit images of shape (N, H, W, channels) in, the network's outputs out."""
 
 MAIN_NETWORK = "network"
+UNKNOWN = -1
+"""In place of a class index, where a label does not say."""
+
+
+class Architecture(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    layer_zoom: Literal[1, 2, 4] = 4
+    """strata: how many times the image is reduced for the layer head."""
+    layer_network: Literal["strata", "deeplabv3"] = "strata"
+    kernel: Literal[3, 5] = 3
+    """hovernet-plus: the side of the decoders' kernels, which the first HoVer-Net had as 5."""
+
+
+class Windows(NamedTuple):
+    """How a model wants a slide cut up, in its own pixels."""
+
+    stride: int
+    """Windows start at multiples of this."""
+    margin: int
+    """The context that an object needs around its centre."""
+    layer_stride: int = 1
+    largest_block: int | None = None
+
+
+class Prediction(NamedTuple):
+    objects: geopandas.GeoDataFrame
+    layers: Array | None = None
+    """The window's map of layers, with a cell for every `layer_stride` pixels."""
 
 
 class DecodingSettings(BaseModel):
@@ -29,6 +59,8 @@ class Setup(Generic[Settings]):
     """By role, in the order of the network's outputs."""
     mpp: float
     settings: Settings
+    size: str = "small"
+    architecture: Architecture = field(default_factory=Architecture)
 
 
 def padded_batch(pixels: Array, stride: int) -> Array:

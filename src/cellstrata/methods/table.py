@@ -1,27 +1,40 @@
 """The methods, as far as running a model needs them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from cellstrata.geometry import Array, Box
-from cellstrata.methods.decoder import DecodingSettings, Setup
+from cellstrata.methods.decoder import MAIN_NETWORK, DecodingSettings, Prediction, Setup, Windows
+from cellstrata.methods.hovernet import decode as hovernet
 from cellstrata.methods.mask_rcnn import decode as mask_rcnn
 from cellstrata.methods.strata import decode as strata
-from cellstrata.segmentation import Segmentation
 
 
 class Method(NamedTuple):
-    decode: Callable[[Array, Box, Setup[Any]], Segmentation]
+    decode: Callable[[Array, Box, Setup[Any]], Prediction]
     settings: type[DecodingSettings]
-    stride: int
-    margin: int
-    cell_networks: tuple[str, ...] = ()
-    """Those that a model with cells has beside its main one."""
+    windows: Callable[[Setup[Any]], Windows]
+    networks: Mapping[str, str]
+    """The roles that it can find, and the network that finds each."""
 
 
 METHODS = {
     "strata": Method(
-        strata.decode, strata.Decoding, strata.STRIDE, strata.MARGIN, (strata.CELL_NETWORK,)
+        strata.decode,
+        strata.Decoding,
+        strata.windows,
+        {"nucleus": MAIN_NETWORK, "cell": strata.CELL_NETWORK, "region": strata.LAYER_NETWORK},
     ),
-    "mask-rcnn": Method(mask_rcnn.decode, mask_rcnn.Decoding, mask_rcnn.STRIDE, mask_rcnn.MARGIN),
+    "hovernet-plus": Method(
+        hovernet.decode,
+        hovernet.Decoding,
+        hovernet.windows,
+        dict.fromkeys(("nucleus", "region"), MAIN_NETWORK),
+    ),
+    "mask-rcnn": Method(
+        mask_rcnn.decode,
+        mask_rcnn.Decoding,
+        mask_rcnn.windows,
+        dict.fromkeys(("nucleus", "cell"), MAIN_NETWORK),
+    ),
 }

@@ -26,6 +26,11 @@ class Trainable(nn.Module):
     def graphs(self) -> dict[str, Graph]:
         raise NotImplementedError
 
-    def class_layers(self) -> dict[str, int]:
-        """Layers with a block of outputs per class, and how many blocks come before those."""
+    def class_layers(self) -> dict[str, tuple[str, int]]:
+        """Layers with a block of outputs for each class of `objects` or of `region`, and how
+        many blocks come before those."""
         raise NotImplementedError
+
+    def encoder_parts(self) -> list[nn.Module]:
+        """What stays as it is in the first of two phases."""
+        return []

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, model_validator
 
 from cellstrata.errors import CellstrataError, reading
-from cellstrata.methods.decoder import MAIN_NETWORK, DecodingSettings
+from cellstrata.methods.decoder import Architecture, DecodingSettings
 from cellstrata.methods.table import METHODS
 
 FORMAT_VERSION = 1
@@ -21,7 +21,7 @@ def network_file(name: str) -> str:
 
 class ModelClass(BaseModel):
     name: str
-    role: Literal["nucleus", "cell"] = "nucleus"
+    role: Literal["nucleus", "cell", "region"] = "nucleus"
 
 
 class TrainingData(BaseModel):
@@ -46,6 +46,7 @@ class Card(BaseModel):
     description: str = ""
     method: str = "strata"
     size: Literal["small", "paper"] = "small"
+    architecture: Architecture = Architecture()
     mpp: PositiveFloat
     grey: bool = False
     """It learnt from grey images only, so colour images are made grey for it."""
@@ -61,7 +62,9 @@ class Card(BaseModel):
     def _method_is_known(self) -> Self:
         if self.method not in METHODS:
             raise ValueError(f"its method {self.method!r} is none of {', '.join(METHODS)}")
-        self.decoding = self.settings.model_dump()
+        if unknown := set(self.classes_by_role) - set(METHODS[self.method].networks):
+            raise ValueError(f"{self.method} finds no {min(unknown)}")
+        self.decoding = self.settings.model_dump(mode="json")
         return self
 
     @property
@@ -70,7 +73,12 @@ class Card(BaseModel):
 
     @property
     def class_names(self) -> list[str]:
-        return list(dict.fromkeys(entry.name for entry in self.classes))
+        """Those of objects."""
+        return list(dict.fromkeys(entry.name for entry in self.classes if entry.role != "region"))
+
+    @property
+    def layer_names(self) -> list[str]:
+        return self.classes_by_role.get("region", [])
 
     @property
     def classes_by_role(self) -> dict[str, list[str]]:
@@ -81,12 +89,13 @@ class Card(BaseModel):
     def learnt_classes(self) -> list[str]:
         """Those that the network tells apart. A cell that has a nucleus takes its class."""
         by_role = self.classes_by_role
-        return by_role.get("nucleus") or by_role["cell"]
+        return by_role.get("nucleus") or by_role.get("cell", [])
 
     @property
     def network_names(self) -> list[str]:
-        has_cells = "cell" in self.classes_by_role
-        return [MAIN_NETWORK, *(METHODS[self.method].cell_networks if has_cells else ())]
+        return list(
+            dict.fromkeys(METHODS[self.method].networks[role] for role in self.classes_by_role)
+        )
 
 
 def read_card(folder: Path) -> Card:

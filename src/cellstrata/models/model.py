@@ -1,22 +1,23 @@
 """Find a model by name or folder, and run it on ONNX Runtime."""
 
+import copy
 import hashlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import onnxruntime
 
 from cellstrata.errors import CellstrataError, reading
 from cellstrata.geometry import Array, Box
-from cellstrata.methods.decoder import Network, Setup
+from cellstrata.methods.decoder import Network, Prediction, Setup, Windows
 from cellstrata.methods.table import METHODS
 from cellstrata.models.card import CARD_FILE, Card, network_file, read_card
-from cellstrata.segmentation import Segmentation
 from cellstrata.slides.colour import greyed
 
 SHIPPED = Path(__file__).parent / "shipped"
+ORAL = "hovernet-plus-oed"
 
 
 class Model(Protocol):
@@ -24,12 +25,9 @@ class Model(Protocol):
 
     card: Card
     sha256: str
-    stride: int
-    """Windows start at multiples of this, in the model's pixels."""
-    margin: int
-    """The context that an object needs around its centre."""
+    windows: Windows
 
-    def predict(self, pixels: Array, wanted: Box, mpp: float) -> Segmentation:
+    def predict(self, pixels: Array, wanted: Box, mpp: float) -> Prediction:
         """At least the objects centred in `wanted`, in the pixels' own coordinates.
 
         Safe to call from many threads.
@@ -64,30 +62,42 @@ class OnnxModel:
             for name in self.card.network_names
         }
         self.networks: Mapping[str, Network] = networks
-        method = METHODS[self.card.method]
-        self.stride, self.margin = method.stride, method.margin
+        self.windows = METHODS[self.card.method].windows(self._setup(self.card.mpp))
         stored = [*(each.stored for each in networks.values()), (folder / CARD_FILE).read_bytes()]
         self.sha256 = hashlib.sha256(b"".join(stored)).hexdigest()
 
-    def predict(self, pixels: Array, wanted: Box, mpp: float) -> Segmentation:
+    def predict(self, pixels: Array, wanted: Box, mpp: float) -> Prediction:
+        pixels = greyed(pixels) if self.card.grey else pixels
+        return METHODS[self.card.method].decode(pixels, wanted, self._setup(mpp))
+
+    def finding(self, roles: Container[str]) -> "OnnxModel":
+        """The same model, for these of its roles only."""
+        model = copy.copy(self)
+        model.card = self.card.model_copy(
+            update={"classes": [each for each in self.card.classes if each.role in roles]}
+        )
+        return model
+
+    def _setup(self, mpp: float) -> Setup[Any]:
         card = self.card
-        setup = Setup(self.networks, card.classes_by_role, mpp, card.settings)
-        return METHODS[card.method].decode(greyed(pixels) if card.grey else pixels, wanted, setup)
+        return Setup(
+            self.networks, card.classes_by_role, mpp, card.settings, card.size, card.architecture
+        )
 
 
 def shipped_names() -> list[str]:
     return sorted(card.parent.name for card in SHIPPED.glob(f"*/{CARD_FILE}"))
 
 
-def is_shipped(model: str | os.PathLike[str]) -> bool:
-    return model in shipped_names()
+def model_names() -> list[str]:
+    return [*shipped_names(), ORAL]
 
 
 def model_folder(model: str | os.PathLike[str]) -> Path:
     """A shipped model's name wins over a folder of that name; `./nuclei` means the folder."""
-    if is_shipped(model):
+    if model in shipped_names():
         return SHIPPED / model
-    names = shipped_names()
+    names = model_names()
     if not (Path(model) / CARD_FILE).is_file():
         raise CellstrataError(
             f"{model} is not a model; give a folder that holds {CARD_FILE}, "

@@ -1,5 +1,6 @@
 """Run a model over a slide, and stream the objects out."""
 
+import copy
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -9,12 +10,14 @@ import numpy as np
 import shapely
 
 from cellstrata.geometry import Box, centres, moved, polygonal, snapped
+from cellstrata.methods.layers import LayerSettings
 from cellstrata.models.model import Model
 from cellstrata.pipeline.blocks import Block, plan_blocks
 from cellstrata.pipeline.ownership import SEAM, Seams, leaders
+from cellstrata.pipeline.regions import Pieces, block_pieces, joined_regions
 from cellstrata.pipeline.stopwatch import Stopwatch
 from cellstrata.pipeline.workers import Workers
-from cellstrata.segmentation import renumbered
+from cellstrata.segmentation import coverage_table, renumbered
 from cellstrata.slides.slide import Slide
 from cellstrata.slides.view import View
 
@@ -35,40 +38,66 @@ class Job:
     stopwatch: Stopwatch
 
 
-def stream_objects(
-    job: Job, workers: Workers, progress: Progress | None = None
-) -> Iterator[geopandas.GeoDataFrame]:
-    """A table per block. Rows and ids do not depend on the number of workers."""
-    view = View(job.slide, job.model.card.mpp)
-    to_view = (1 / view.scale[0], 1 / view.scale[1])
-    area = moved(job.coverage, to_view)
-    blocks = list(plan_blocks(area, view.box, job.block_size, job.model.margin, job.model.stride))
-    work = np.cumsum([block.cost for block in blocks])
-    shapely.prepare(area)
-    seams, next_id = Seams(may_overlap="nucleus" not in job.model.card.classes_by_role), 1
-    tables = workers.map(partial(segment_block, job, view), blocks)
-    for block, done, table in zip(blocks, work, tables, strict=True):
-        leader, outlines = leaders(table), table.geometry.to_numpy()
-        points = centres(outlines) * to_view
-        covered = np.unique(leader[shapely.intersects_xy(area, points[leader])])
-        seams.forget_above(block.core.top // job.block_size * job.block_size)
-        claimed = covered[seams.claim(block.core, outlines[covered], points[covered])]
-        owned = renumbered(table[np.isin(leader, claimed)], next_id)
-        yield owned
-        next_id += len(owned)
-        if progress:
-            progress(float(done / work[-1]))
+class Run:
+    """Gives the objects block by block, and once they are through, the regions."""
+
+    def __init__(self, job: Job, workers: Workers, progress: Progress | None = None) -> None:
+        self.job, self.workers, self.progress = job, workers, progress
+        self.view = View(job.slide, job.model.card.mpp)
+        self.area = moved(job.coverage, 1 / np.array(self.view.scale))
+        self._pieces: list[Pieces] = []
+
+    def regions(self) -> geopandas.GeoDataFrame:
+        """The layers, or for a model without any the area that was analysed."""
+        job, view = self.job, self.view
+        card, stride = job.model.card, job.model.windows.layer_stride
+        if not isinstance(settings := card.settings, LayerSettings) or not card.layer_names:
+            return coverage_table(job.coverage)
+        placing = (stride * view.scale[0], stride * view.scale[1]), job.slide.size
+        with job.stopwatch.stage("regions"):
+            return joined_regions(
+                self._pieces, card.layer_names, settings, stride * view.mpp, placing
+            )
+
+    def objects(self) -> Iterator[geopandas.GeoDataFrame]:
+        """A table per block. Rows and ids do not depend on the number of workers."""
+        job, view, area, windows = self.job, self.view, self.area, self.job.model.windows
+        size = min(job.block_size, windows.largest_block or job.block_size)
+        blocks = list(plan_blocks(area, view.box, size, windows.margin, windows.stride))
+        work = np.cumsum([block.cost for block in blocks])
+        # Preparing is not safe beside the threads that read the area, so it is done on a copy.
+        area = copy.copy(area)
+        shapely.prepare(area)
+        seams, next_id = Seams(may_overlap="nucleus" not in job.model.card.classes_by_role), 1
+        outcomes = self.workers.map(partial(segment_block, job, view, self.area), blocks)
+        for block, done, (table, pieces) in zip(blocks, work, outcomes, strict=True):
+            self._pieces += [pieces] if pieces else []
+            leader, outlines = leaders(table), table.geometry.to_numpy()
+            points = centres(outlines) / view.scale
+            covered = np.unique(leader[shapely.intersects_xy(area, points[leader])])
+            seams.forget_above(block.core.top // size * size)
+            claimed = covered[seams.claim(block.core, outlines[covered], points[covered])]
+            owned = renumbered(table[np.isin(leader, claimed)], next_id)
+            yield owned
+            next_id += len(owned)
+            if self.progress:
+                self.progress(float(done / work[-1]))
 
 
-def segment_block(job: Job, view: View, block: Block) -> geopandas.GeoDataFrame:
-    """The objects that a block may own, in the slide's pixels. It depends on no other block."""
+def segment_block(
+    job: Job, view: View, area: shapely.Geometry, block: Block
+) -> tuple[geopandas.GeoDataFrame, Pieces | None]:
+    """The objects that a block may own, in the slide's pixels, and its pieces of the layers.
+
+    It depends on no other block.
+    """
     core, window = block.core.grown(SEAM), block.window
     while True:
         with job.stopwatch.stage("read"):
             pixels = view.read_large(window)
         with job.stopwatch.stage("model"):
             wanted = core.seen_from(window[:2])
-            objects = job.model.predict(pixels, wanted, view.mpp).objects
+            objects, layers = job.model.predict(pixels, wanted, view.mpp)
         wider = _wide_enough(job.model, view, core, window, objects)
         if wider == window:
             break
@@ -81,7 +110,9 @@ def segment_block(job: Job, view: View, block: Block) -> geopandas.GeoDataFrame:
         for index in np.flatnonzero((shapely.bounds(outlines)[:, 2:] > job.slide.size).any(axis=1)):
             clipped = outlines[index].intersection(shapely.box(0, 0, *job.slide.size))
             outlines[index] = snapped(np.array([polygonal(clipped)]))[0]
-        return objects.set_geometry(outlines)[~shapely.is_empty(outlines)]
+        stride = job.model.windows.layer_stride
+        pieces = None if layers is None else block_pieces(layers, stride, window, block.core, area)
+        return objects.set_geometry(outlines)[~shapely.is_empty(outlines)], pieces
 
 
 def _wide_enough(
@@ -91,6 +122,8 @@ def _wide_enough(
     bounds = shapely.bounds(objects.geometry.to_numpy()[objects["kind"] == "cell"]) + window[:2] * 2
     bounds = bounds[((bounds[:, :2] < core[2:]) & (bounds[:, 2:] > core[:2])).all(axis=1)]
     is_cut = ((bounds - window) * OUTWARD > -SEAM).any(axis=0)
-    wider = Box(*(window + is_cut * OUTWARD * model.margin).tolist())
-    limit = Box.around(*core.grown(MAX_MARGINS * model.margin), multiple=model.stride)
+    wider = Box(*(window + is_cut * OUTWARD * model.windows.margin).tolist())
+    limit = Box.around(
+        *core.grown(MAX_MARGINS * model.windows.margin), multiple=model.windows.stride
+    )
     return wider.within(limit).within(view.box) if is_cut.any() else window

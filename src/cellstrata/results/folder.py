@@ -18,6 +18,7 @@ from cellstrata.segmentation import Segmentation, object_table, region_table
 
 OBJECTS_FILE = "objects.parquet"
 REGIONS_FILE = "regions.parquet"
+COVERAGE_FILE = "coverage.parquet"
 OVERVIEW_FILE = "overview.png"
 
 
@@ -33,7 +34,14 @@ class Result(Segmentation):
         source = self.run.slide.source
         self.image_name = None if source.startswith("sha256:") else Path(source).name
         self.regions = joined(read_tables(folder / REGIONS_FILE), region_table())
-        self.coverage = shapely.MultiPolygon(list(shapely.get_parts(self.regions.geometry)))
+        # Without layers, the regions are the analysed area.
+        has_layers = (folder / COVERAGE_FILE).exists()
+        area = (
+            joined(read_tables(folder / COVERAGE_FILE), region_table())
+            if has_layers
+            else self.regions
+        )
+        self.coverage = shapely.MultiPolygon(list(shapely.get_parts(area.geometry)))
 
     @cached_property
     def objects(self) -> geopandas.GeoDataFrame:
@@ -76,8 +84,9 @@ def publish(draft: Path, stem: str) -> Path:
         if _source_of(folder) == source:
             # Without its record, a half-replaced folder does not pass for a result.
             (folder / RUN_FILE).unlink()
-            for name in (OBJECTS_FILE, REGIONS_FILE, OVERVIEW_FILE, RUN_FILE):
-                (draft / name).replace(folder / name)
+            (folder / COVERAGE_FILE).unlink(missing_ok=True)
+            for path in sorted(draft.iterdir(), key=lambda each: each.name == RUN_FILE):
+                path.replace(folder / path.name)
             break
         try:
             if not folder.is_file():

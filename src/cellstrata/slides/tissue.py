@@ -21,6 +21,7 @@ STAINED_RANGE = (10, 16)
 FAINT = 4
 MIN_FAINT_AREA_UM2 = 2_000
 MAX_HOLE_UM2 = 20_000  # a large fat cell
+MAX_LUMEN_UM2 = 250_000
 GAP_UM = 40
 RIM_UM = 8
 
@@ -36,7 +37,7 @@ def mask_mpp(slide: Slide) -> float:
     return max(FINEST_MPP, slide.mpp * math.sqrt(scanned.width * scanned.height / MAX_PIXELS))
 
 
-def find_tissue(slide: Slide, thumbnail: Thumbnail) -> shapely.Geometry:
+def find_tissue(slide: Slide, thumbnail: Thumbnail, with_lumens: bool = False) -> shapely.Geometry:
     """The tissue's outline in the slide's pixels. Refuses a slide with a dark field."""
     small = thumbnail.at(mask_mpp(slide))
     if _has_dark_field(small.pixels, small.mpp):
@@ -44,11 +45,12 @@ def find_tissue(slide: Slide, thumbnail: Thumbnail) -> shapely.Geometry:
             f"{slide.label} is bright on a dark background, as fluorescence images are; "
             "give a brightfield image."
         )
-    outline = moved(mask_outline(tissue_mask(small.pixels, small.mpp)), small.scale, small.origin)
+    mask = tissue_mask(small.pixels, small.mpp, MAX_LUMEN_UM2 if with_lumens else MAX_HOLE_UM2)
+    outline = moved(mask_outline(mask), small.scale, small.origin)
     return polygonal(shapely.intersection(outline, shapely.box(*slide.source.scanned)))
 
 
-def tissue_mask(pixels: Array, mpp: float) -> Array:
+def tissue_mask(pixels: Array, mpp: float, max_hole_um2: float = MAX_HOLE_UM2) -> Array:
     contrast = _brightest(cv2.subtract(np.broadcast_to(_glass(pixels), pixels.shape), pixels))
     # What is darker than its own surroundings counts too, in case the glass was misjudged.
     local = cv2.morphologyEx(_darkest(pixels), cv2.MORPH_BLACKHAT, _square(5))
@@ -70,7 +72,7 @@ def tissue_mask(pixels: Array, mpp: float) -> Array:
     mask = cv2.dilate(mask, _disc(2 * RIM_UM, mpp))
 
     patches, areas = _patches(mask == 0, mpp, connectivity=4)
-    filled = areas <= MAX_HOLE_UM2
+    filled = areas <= max_hole_um2
     filled[0] = True
     return np.asarray(filled[patches])
 

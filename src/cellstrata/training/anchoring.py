@@ -11,17 +11,25 @@ import pandas as pd
 import shapely
 
 from cellstrata.geometry import Array, Geometries
-from cellstrata.methods.strata.targets import UNKNOWN_TYPE
+from cellstrata.methods.decoder import UNKNOWN
 from cellstrata.models.card import Card
-from cellstrata.models.model import Model
+from cellstrata.models.model import OnnxModel
 from cellstrata.training.examples import NO_PARENT, Example
 from cellstrata.training.predicting import Scene
 from cellstrata.training.sampling import Examples
 
 
-def anchor(datasets: list[Examples], start: Model, card: Card) -> str | None:
+def anchor(datasets: list[Examples], start: OnnxModel, card: Card) -> str | None:
     """Completes the training examples in place. Gives what the starting model now teaches."""
-    taught = {head for each in datasets for head in each.recipe.teaches or ()}
+    taught = {
+        head
+        for each in datasets
+        for example in each.training
+        if example.is_of("objects")
+        for head in example.teaches
+    }
+    if not taught or not start.card.learnt_classes:
+        return None
     if "foreground" not in taught:
         completed, what = _outlined, "outlines"
     elif (
@@ -33,11 +41,14 @@ def anchor(datasets: list[Examples], start: Model, card: Card) -> str | None:
     else:
         return None
     for dataset in datasets:
-        dataset.training[:] = [completed(example, start) for example in dataset.training]
+        dataset.training[:] = [
+            completed(example, start) if example.is_of("objects") else example
+            for example in dataset.training
+        ]
     return what
 
 
-def _typed(example: Example, start: Model) -> Example:
+def _typed(example: Example, start: OnnxModel) -> Example:
     found = Scene(example, start.card.mpp).found(start)
     found = found[found["kind"] == next(iter(start.card.classes_by_role))]
     types = pd.Index(start.card.learnt_classes).get_indexer(found["class"])
@@ -45,7 +56,7 @@ def _typed(example: Example, start: Model) -> Example:
     return replace(example, types=adopted, teaches=example.teaches | {"type"})
 
 
-def _outlined(example: Example, start: Model) -> Example:
+def _outlined(example: Example, start: OnnxModel) -> Example:
     found = Scene(example, start.card.mpp).found(start)
     outlines = found.geometry.to_numpy()[found["kind"] == "nucleus"]
     missed = np.delete(
@@ -66,6 +77,6 @@ def _outlined(example: Example, start: Model) -> Example:
 
 def _types_within(outlines: Geometries, points: Geometries, types: Array) -> Array:
     outline, point = shapely.STRtree(points).query(outlines, "contains")
-    adopted = np.full(len(outlines), UNKNOWN_TYPE)
+    adopted = np.full(len(outlines), UNKNOWN)
     adopted[outline] = types[point]
     return adopted

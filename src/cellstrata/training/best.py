@@ -1,6 +1,7 @@
 """The model folder always holds the checkpoint that is best on validation."""
 
 import tempfile
+from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
@@ -10,17 +11,26 @@ from cellstrata.training.loop import Batches
 from cellstrata.training.pictures import draw_predictions
 from cellstrata.training.saving import copy_model, save_card, save_network
 from cellstrata.training.trainers import TRAINERS
-from cellstrata.training.validation import Scores, Validation, open_model, overall
+from cellstrata.training.validation import LAYER_F1, Scores, Validation, open_model, overall
 
 CALIBRATION_BATCHES = 6
 
 
 class Best:
     def __init__(
-        self, out: Path, pictures: Path, card: Card, validation: Validation, batches: Batches
+        self,
+        out: Path,
+        pictures: Path,
+        card: Card,
+        validation: Validation,
+        batches: Batches,
+        start: Path | None,
     ) -> None:
+        self._start = start
         self.out, self.pictures, self.card, self.validation = out, pictures, card, validation
         self._samples = [batches[step] for step in range(CALIBRATION_BATCHES)]
+        has_objects = any(scene.example.is_of("objects") for _, scene in validation.scenes)
+        self._tuned = [role for role in card.classes_by_role if has_objects or role == "region"]
         self.step, self.score = -1, -1.0
         self._files: dict[str, bytes] = {}
 
@@ -32,7 +42,7 @@ class Best:
             if isinstance(candidate, Path):
                 copy_model(card, candidate, folder)
             else:
-                save_network(candidate, self._samples, folder)
+                save_network(candidate, self._samples, folder, self._start)
                 save_card(card, folder)
             model = open_model(folder)
             scores = self.validation.scores(model)
@@ -45,10 +55,17 @@ class Best:
                 self._draw()
         return scores
 
-    def tune(self) -> Scores:
-        """Tunes the kept model's decoding, and gives its scores."""
+    def tune(self, fixed: Container[str]) -> Scores:
+        """Tunes the kept model's decoding but for the `fixed` settings, and gives its scores."""
         model = open_model(self.out)
-        scores = self.validation.tune(model, TRAINERS[self.card.method].candidates)
+        by_role = TRAINERS[self.card.method].candidates
+        candidates = {
+            name: values
+            for role in self._tuned
+            for name, values in by_role[role].items()
+            if name not in fixed
+        }
+        scores = self.validation.tune(model, candidates)
         save_card(_with_scores(model.card, scores), self.out)
         self._draw()
         return scores
@@ -73,7 +90,9 @@ class Best:
 def _with_scores(card: Card, scores: Scores) -> Card:
     listed = [
         Score(
-            data=f"{name} validation", metric=f"{metric}, mean over images", value=round(value, 3)
+            data=f"{name} validation",
+            metric=f"{metric}, {'pixels pooled' if metric == LAYER_F1 else 'mean over images'}",
+            value=round(value, 3),
         )
         for (name, metric), value in scores.items()
     ]

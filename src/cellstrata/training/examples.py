@@ -9,8 +9,9 @@ import pandas as pd
 import shapely
 
 from cellstrata.datasets.dataset import LabelledImage
-from cellstrata.geometry import Array, Geometries, centres, lie_in, moved, polygonal
-from cellstrata.methods.strata.targets import UNKNOWN_TYPE
+from cellstrata.geometry import Array, Geometries, centres, label_image, lie_in, moved, polygonal
+from cellstrata.methods.decoder import UNKNOWN
+from cellstrata.metrics.layers import partition
 from cellstrata.models.card import Card
 from cellstrata.pipeline.blocks import plan_blocks
 from cellstrata.slides.slide import open_slide
@@ -20,6 +21,7 @@ NO_PARENT = -1
 TILE = 2048
 # Context around a labelled part, in µm: enough for a whole object that is centred in it.
 MARGIN_UM = {False: 32, True: 128}
+LAYER_MARGIN = 64  # in the layer network's pixels
 
 
 @dataclass(frozen=True)
@@ -38,10 +40,16 @@ class Example:
     teaches: frozenset[str]
     decoys: Array = field(default_factory=lambda: np.zeros((0, 2)))
     """Places that look like nuclei, and are not."""
+    layers: Array | None = None
+    """In an example of layers, which has no shapes: each pixel's layer from 1, or UNKNOWN."""
 
     @property
     def size(self) -> tuple[int, int]:
         return self.pixels.shape[1], self.pixels.shape[0]
+
+    def is_of(self, kind: str) -> bool:
+        """`kind` is `objects`, `cells` or `layers`."""
+        return self.layers is None if kind == "objects" else kind in self.teaches
 
     @cached_property
     def centres(self) -> Array:
@@ -78,7 +86,7 @@ def read_examples(each: LabelledImage, card: Card, teaches: frozenset[str]) -> I
     labels, objects = each.labels, each.labels.objects
     assert labels.mpp is not None
     types = pd.Index(card.learnt_classes).get_indexer(objects["class"].fillna(""))
-    types[(types < 0) | ("type" not in teaches)] = UNKNOWN_TYPE
+    types[(types < 0) | ("type" not in teaches)] = UNKNOWN
     is_cell, ids = (objects["kind"] == "cell").to_numpy(bool), objects["id"].to_numpy()
     parent_ids = objects["parent_id"].to_numpy(int, na_value=-1)
     if len(objects) and not objects.area.any():
@@ -101,4 +109,36 @@ def read_examples(each: LabelledImage, card: Card, teaches: frozenset[str]) -> I
                 types=types[rows],
                 parents=pd.Index(ids[rows]).get_indexer(parent_ids[rows]),
                 teaches=teaches,
+            )
+
+
+def layer_mpp(card: Card) -> float:
+    return card.mpp * (card.architecture.layer_zoom if card.method == "strata" else 1)
+
+
+def read_layer_examples(each: LabelledImage, card: Card) -> Iterator[Example]:
+    """`each` holds regions alone."""
+    labels = each.labels
+    assert labels.mpp is not None
+    areas = partition(labels.regions, card.layer_names, labels.coverage)
+    numbers = np.array([UNKNOWN, *range(1, len(areas)), 0], np.int8)
+    with open_slide(each.image, labels.mpp) as slide:
+        view = View(slide, max(slide.mpp, layer_mpp(card) / 2))
+        areas, area = (
+            moved(shapes, 1 / np.array(view.scale)) for shapes in (areas, labels.coverage)
+        )
+        margin = round(LAYER_MARGIN * layer_mpp(card) / view.mpp)
+        for core, window in plan_blocks(area, view.box, TILE, margin, 1):
+            parts = moved(shapely.clip_by_rect(areas, *core), offset=np.negative(window[:2]))
+            yield Example(
+                name=each.name,
+                pixels=view.read_large(window),
+                mpp=view.mpp,
+                known=moved(polygonal(area & shapely.box(*core)), offset=np.negative(window[:2])),
+                shapes=np.zeros(0, object),
+                is_cell=np.zeros(0, bool),
+                types=np.zeros(0, int),
+                parents=np.zeros(0, int),
+                teaches=frozenset({"layers"}),
+                layers=numbers[label_image(parts, window.width, window.height)],
             )

@@ -17,7 +17,7 @@ from cellstrata.errors import CellstrataError
 from cellstrata.geometry import Array
 from cellstrata.methods.trainable import Trainable
 from cellstrata.pipeline.workers import allowed_cores
-from cellstrata.training.optimiser import make_optimisers, rate_share
+from cellstrata.training.optimiser import Schedule, make_optimisers
 from cellstrata.training.trainers import MakeBatch
 
 AVERAGED_STEPS = 300
@@ -59,14 +59,14 @@ def half_precision(device: torch.device) -> torch.dtype | None:
 
 class Loop:
     def __init__(
-        self, network: Trainable, batches: Batches, learning_rate: float, budget: Budget
+        self, network: Trainable, batches: Batches, schedule: Schedule, budget: Budget
     ) -> None:
-        self.batches, self.learning_rate, self.budget = batches, learning_rate, budget
+        self.batches, self.schedule, self.budget = batches, schedule, budget
         self.device = training_device()
         self.precision = half_precision(self.device)
         self.network = cast(Any, network).to(self.device, memory_format=torch.channels_last).train()
         self.average: Trainable = copy.deepcopy(self.network).eval()
-        self.optimisers = make_optimisers(self.network, learning_rate)
+        self.optimisers = make_optimisers(self.network, schedule)
         self.scaler = torch.amp.GradScaler(
             self.device.type, enabled=self.precision == torch.float16
         )
@@ -115,11 +115,13 @@ class Loop:
 
     def _learn(self, batch: dict[str, torch.Tensor]) -> None:
         torch.manual_seed(self.batches.seed * 2**24 + self.step)
+        for part in self.network.encoder_parts():
+            part.requires_grad_(self.share >= self.schedule.frozen_share)
         with torch.autocast(self.device.type, self.precision, enabled=self.precision is not None):
             terms = self.network.losses(batch)
         self.scaler.scale(torch.stack([*terms.values()]).sum()).backward()
         for optimiser in self.optimisers:
-            optimiser.param_groups[0]["lr"] = self.learning_rate * rate_share(self.step, self.share)
+            optimiser.param_groups[0]["lr"] = self.schedule.rate(self.step, self.share)
             self.scaler.step(optimiser)
             optimiser.zero_grad()
         self.scaler.update()
@@ -147,7 +149,7 @@ class Loop:
         if not np.isfinite(list(means.values())).all():
             raise CellstrataError(
                 f"Training diverged before step {self.step}; start again in a new folder, with a "
-                f"`learning_rate` under {self.learning_rate:g}."
+                f"`learning_rate` under {self.schedule.learning_rate:g}."
             )
         return means
 

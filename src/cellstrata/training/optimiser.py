@@ -1,6 +1,7 @@
 """Muon for the convolutions, AdamW for the rest, and the schedule of both."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -45,7 +46,29 @@ def _orthogonalised(matrix: Tensor) -> Tensor:
     return matrix
 
 
-def make_optimisers(network: nn.Module, learning_rate: float) -> list[torch.optim.Optimizer]:
+@dataclass(frozen=True)
+class Schedule:
+    learning_rate: float
+    frozen_share: float = 0
+    """The encoder stays as it is for this share of the budget."""
+    as_published: bool = False
+    """HoVer-Net's: Adam, whose rate falls to a tenth halfway through each phase."""
+
+    def rate(self, step: int, spent: float) -> float:
+        """Else warm up, hold, and fall to zero as the share that is spent reaches 1."""
+        if self.as_published:
+            start, stop = (
+                (0, self.frozen_share) if spent < self.frozen_share else (self.frozen_share, 1)
+            )
+            return self.learning_rate / (1 if spent < (start + stop) / 2 else 10)
+        warmth = max((step + 1) / WARM_UP_STEPS, spent / WARM_UP_SHARE)
+        return self.learning_rate * min(warmth, 1.0, (1 - spent) / DECAY_SHARE)
+
+
+def make_optimisers(network: nn.Module, schedule: Schedule) -> list[torch.optim.Optimizer]:
+    learning_rate = schedule.learning_rate
+    if schedule.as_published:
+        return [torch.optim.Adam(network.parameters(), learning_rate, fused=True)]
     kernels: list[Tensor] = []
     others: list[Tensor] = []
     for parameter in network.parameters():
@@ -56,9 +79,3 @@ def make_optimisers(network: nn.Module, learning_rate: float) -> list[torch.opti
         ConvolutionMuon(kernels, learning_rate),
         torch.optim.AdamW(others, learning_rate, weight_decay=0.01, fused=True),
     ]
-
-
-def rate_share(step: int, spent: float) -> float:
-    """Warm up, hold, then fall to zero as the share of the budget that is spent reaches 1."""
-    warmth = max((step + 1) / WARM_UP_STEPS, spent / WARM_UP_SHARE)
-    return min(warmth, 1.0, (1 - spent) / DECAY_SHARE)

@@ -4,15 +4,16 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import shapely
 from matplotlib.figure import Figure
 
 from cellstrata.datasets.roles import UNCLASSIFIED
 from cellstrata.drawing.palette import Colour, class_colour
 from cellstrata.drawing.panels import Panel, overlay, save_sheet
 from cellstrata.files import replacing
-from cellstrata.geometry import Array, Box, Geometries, moved
+from cellstrata.geometry import Array, Box, Geometries, mask_outlines, moved
 from cellstrata.models.card import Card
-from cellstrata.models.model import Model
+from cellstrata.models.model import OnnxModel
 from cellstrata.training.examples import Example
 from cellstrata.training.predicting import Scene
 from cellstrata.training.sampling import Sampler
@@ -34,23 +35,25 @@ def draw_samples(path: Path, sampler: Sampler, card: Card) -> None:
         for i in random.permutation(len(each.training))[:share]
     ]
     examples += [sampler.clumps.make(random) for _ in range(4)] if sampler.clumps else []
-    labelled = [(each, each.shapes, _true_names(each, card), each.name) for each in examples]
-    _save(path, labelled, card)
+    _save(path, [(each, *_labels(each, card), each.name) for each in examples], card)
 
 
-def draw_predictions(path: Path, scenes: list[Scene], model: Model) -> None:
-    scenes = scenes[:: -(-len(scenes) // PREDICTIONS)]
+def draw_predictions(path: Path, scenes: list[Scene], model: OnnxModel) -> None:
     pictures = []
-    for scene in scenes:
-        each, found = scene.example, scene.found(model)
-        pictures.append((each, each.shapes, _true_names(each, model.card), f"labels: {each.name}"))
+    for scene in scenes[:: -(-len(scenes) // PREDICTIONS)]:
+        each = scene.example
+        found = scene.found(model) if each.layers is None else scene.regions(model)
+        pictures.append((each, *_labels(each, model.card), f"labels: {each.name}"))
         pictures.append((each, found.geometry.to_numpy(), found["class"].to_numpy(object), "found"))
     _save(path, pictures, model.card)
 
 
-def _true_names(example: Example, card: Card) -> Array:
+def _labels(example: Example, card: Card) -> tuple[Geometries, Array]:
+    if example.layers is not None:
+        masks = ((example.layers == number + 1, (0, 0)) for number in range(len(card.layer_names)))
+        return mask_outlines(masks), np.array(card.layer_names, object)
     names = np.array([*card.learnt_classes, UNCLASSIFIED], object)[example.types]
-    return np.where(example.is_cell & (names == UNCLASSIFIED), "cell", names)
+    return example.shapes, np.where(example.is_cell & (names == UNCLASSIFIED), "cell", names)
 
 
 def _save(path: Path, pictures: list[tuple[Example, Geometries, Array, str]], card: Card) -> None:
@@ -58,10 +61,20 @@ def _save(path: Path, pictures: list[tuple[Example, Geometries, Array, str]], ca
     legend: dict[str, Colour] = {}
     for example, shapes, names, caption in pictures:
         side = round(FIELD_UM["cell" in card.classes_by_role] / example.mpp)
+        side = side if example.layers is None else max(example.size)
         box = _busy_part(example, side)
         shift = np.negative(box[:2])
         legend |= {name: class_colour(name) for name in sorted(set(names))}
-        layers = [(moved(shapes[names == name], offset=shift), legend[name]) for name in set(names)]
+        # Neighbouring layers share their outline, so each is drawn a little inside its own.
+        shapes = (
+            shapes
+            if example.layers is None
+            else shapely.buffer(shapes, -side / PANEL_SIDE, quad_segs=1)
+        )
+        layers = [
+            (moved(shapes[names == name], offset=shift), legend[name])
+            for name in sorted(set(names))
+        ]
         known = moved(example.known, offset=shift)
         panels.append(
             Panel(overlay(example.pixels[box.slices()], layers, known, PANEL_SIDE / side), caption)

@@ -1,12 +1,17 @@
 """From a recipe, its data and the starting model to the card of the model to train."""
 
 from dataclasses import replace
+from typing import Any
 
 import pandas as pd
+from pydantic import ValidationError
 
 from cellstrata.datasets.dataset import Dataset, LabelledImage
-from cellstrata.errors import CellstrataError
+from cellstrata.datasets.layer_labels import has_layers
+from cellstrata.errors import CellstrataError, cause_of
+from cellstrata.methods.table import METHODS
 from cellstrata.models.card import Card, ModelClass, TrainingData
+from cellstrata.segmentation import OTHER_TISSUE
 from cellstrata.training.recipe import DatasetRecipe, Head, Recipe
 from cellstrata.training.trainers import TRAINERS, Defaults
 
@@ -18,8 +23,12 @@ def method_and_size(recipe: Recipe, start: Card | None) -> tuple[str, str]:
     size = recipe.size or (start.size if start else "small")
     if start and (method, size) != (start.method, start.size):
         raise CellstrataError(
-            f"{recipe.start} is a {start.size} {start.method} model, and cannot start a {size} "
+            f"{start.name} is a {start.size} {start.method} model, and cannot start a {size} "
             f"{method} one; leave out --from, or --method and --size."
+        )
+    if start and start.layer_names and recipe.architecture not in (None, start.architecture):
+        raise CellstrataError(
+            f"{start.name} has another `architecture`; leave that out of the recipe."
         )
     if (size, "nucleus") not in TRAINERS[method].defaults:
         raise CellstrataError(f"The method {method} has no {size} size; leave out --size.")
@@ -50,95 +59,115 @@ def _classed_by_cell(each: LabelledImage) -> LabelledImage:
 
 
 def taught_heads(dataset: Dataset, recipe: DatasetRecipe, method: str) -> list[Head]:
-    objects = labelled_objects(dataset)
-    if not len(objects):
-        raise CellstrataError(
-            f"{recipe.path} labels no nuclei or cells, which is what {method} learns; "
-            "if a class above has the wrong role, give --role CLASS=nucleus or CLASS=cell."
-        )
+    objects, roles = labelled_objects(dataset), METHODS[method].networks
+    objects = objects[objects["kind"].isin(roles)]
     outlined = set(objects["kind"][objects["is_outline"]])
-    if "nucleus" not in outlined and "cell" in outlined and TRAINERS[method].cells_need_nuclei:
+    if outlined == {"cell"} and TRAINERS[method].has_parts:
         raise CellstrataError(
-            f"{recipe.path} outlines cells but not their nuclei, which {method} starts from; "
-            "outline them too, or give --method mask-rcnn, or --role CLASS=nucleus if they are."
+            f"{recipe.path} outlines cells but not their nuclei, which {method} starts from; give "
+            "--method mask-rcnn, or if they are no cells --role CLASS=nucleus or CLASS=region."
         )
     possible: dict[Head, bool] = {
         "foreground": bool(outlined),
         "geometry": bool(outlined),
         "type": objects["class"].notna().any(),
         "cells": "cell" in outlined,
+        "layers": "region" in roles and any(has_layers(each.labels) for each in dataset.images),
     }
-    return [head for head, has in possible.items() if has and head in (recipe.teaches or [head])]
-
-
-def plan_card(recipe: Recipe, datasets: list[Dataset], start: Card | None) -> tuple[Card, Defaults]:
-    """The recipe's datasets must already say what they teach."""
-    method, size = method_and_size(recipe, start)
-    taught = {head for each in recipe.datasets for head in each.teaches or ()}
-    if "foreground" not in taught and not (start and TRAINERS[method].cells_need_nuclei):
+    heads = [head for head, has in possible.items() if has and head in (recipe.teaches or [head])]
+    if not heads:
         raise CellstrataError(
-            f"{recipe.datasets[0].path} has points but no outlines, and points teach types only; "
-            "start from a strata model that outlines already, with --from nuclei."
+            f"{recipe.path} labels nothing that {method} can learn from; if a class above has the "
+            f"wrong role, give --role CLASS=ROLE with one of {', '.join(roles)}."
         )
-    had_cells = start is not None and "cell" in start.classes_by_role
-    has_cells = "cells" in taught or (had_cells and TRAINERS[method].cells_need_nuclei)
-    defaults = TRAINERS[method].defaults[size, "cell" if has_cells else "nucleus"]
-    keeps_scale = start is not None and had_cells == has_cells
+    return heads
+
+
+def plan_card(
+    recipe: Recipe, datasets: list[Dataset], layers: list[str], start: Card | None
+) -> tuple[Card, Defaults]:
+    """The recipe's datasets must already say what they teach. `layers` are the names in them."""
+    method, size = method_and_size(recipe, start)
+    roles, before = _roles(recipe, method, start), start.classes_by_role if start else {}
+    defaults = TRAINERS[method].defaults[size, "cell" if "cell" in roles else "nucleus"]
+    # The types and the pixel size of tissue nuclei mean nothing in a smear.
+    base = start if ("cell" in before) == ("cell" in roles) else None
+    classes = []
+    for role in roles:
+        found = layers if role == "region" else _found_classes(recipe, datasets, role)
+        stated = recipe.classes if role == roles[0] != "region" else None
+        names = _chosen_classes(found, stated, before.get(role, []) if base else [])
+        classes += [
+            ModelClass.model_validate({"name": name, "role": role}) for name in names or [role]
+        ]
     terms = [recipe.terms or (start.terms if start else "")]
     terms += [each.teacher[1] for data in datasets for each in data.images if each.teacher]
-    card = Card(
-        name=recipe.name,
-        description=recipe.description,
-        method=method,
-        size=size,  # type: ignore[arg-type]
-        mpp=recipe.mpp or (start.mpp if start and keeps_scale else defaults.mpp),
-        classes=_classes(recipe, datasets, start, method, has_cells),
-        decoding=start.decoding if start else {},
-        terms=" ".join(dict.fromkeys(filter(None, terms))),
-        started_from=start.name if start else None,
+    decoding = (start.decoding if start else {}) | (
+        classes_by_layer(classes) if method == "hovernet-plus" else {}
     )
-    return card, defaults
+    fields = {
+        **recipe.model_dump(include={"name", "description"}),
+        "method": method,
+        "size": size,
+        "architecture": recipe.architecture or (start.architecture if start else {}),
+        "mpp": recipe.mpp or (base.mpp if base else defaults.mpp),
+        "classes": classes,
+        "decoding": decoding | recipe.decoding,
+        "terms": " ".join(dict.fromkeys(filter(None, terms))),
+        "started_from": start.name if start else None,
+    }
+    try:
+        return Card.model_validate(fields), defaults
+    except ValidationError as error:
+        raise CellstrataError(
+            f"The recipe's `decoding` is not valid ({cause_of(error)}); docs/models.md lists the keys."
+        ) from None
 
 
-def _classes(
-    recipe: Recipe, datasets: list[Dataset], start: Card | None, method: str, has_cells: bool
-) -> list[ModelClass]:
-    """The starting model's classes stay if the data brings no others."""
-    typed = [
-        labelled_objects(d)
-        for d, r in zip(datasets, recipe.datasets, strict=True)
-        if "type" in (r.teaches or ())
-    ]
-    roles = (
-        ["nucleus", "cell"]
-        if TRAINERS[method].cells_need_nuclei
-        else ["cell" if has_cells else "nucleus"]
-    )
-    classes = []
-    for role in roles[: 1 + has_cells]:
-        found = sorted(
-            {name for each in typed for name in each["class"][each["kind"] == role].dropna()}
+def classes_by_layer(classes: list[ModelClass]) -> dict[str, Any]:
+    """As in HoVer-Net+, an epithelial nucleus is named after the layer that it lies in."""
+    layers = [each.name for each in classes if each.role == "region" and each.name != OTHER_TISSUE]
+    has_both = layers and ModelClass(name="epithelial") in classes
+    return {"class_by_layer": {"epithelial": {name: name for name in layers}} if has_both else {}}
+
+
+def _roles(recipe: Recipe, method: str, start: Card | None) -> list[str]:
+    taught = {head for each in recipe.datasets for head in each.teaches or ()}
+    before = set(start.classes_by_role if start else ())
+    if "type" in taught and "foreground" not in taught and "nucleus" not in before:
+        raise CellstrataError(
+            f"{recipe.datasets[0].path} has points but no outlines, and points teach types only; "
+            "start from a model that outlines already, such as --from nuclei."
         )
-        if len(found) > MAX_CLASSES:
-            raise CellstrataError(
-                f"The labels have {len(found)} classes, over the limit of {MAX_CLASSES}; if these "
-                "are the objects' numbers, give --values ids, or merge them with --class."
-            )
-        stated = recipe.classes if role == roles[0] else None
-        if stated and (unknown := set(found) - set(stated)):
-            raise CellstrataError(
-                f"The labels have the class {min(unknown)!r}, which the recipe's `classes` lack; "
-                "add it there, or rename or ignore it in its dataset's `classes`."
-            )
-        before = start.classes_by_role.get(role, []) if start else []
-        # The types of tissue nuclei mean nothing in a smear.
-        is_same_task = start is not None and ("cell" in start.classes_by_role) == has_cells
-        kept = before if is_same_task and set(found) <= set(before) else []
-        classes += [
-            ModelClass.model_validate({"name": name, "role": role})
-            for name in dict.fromkeys(stated or kept or found or [role])
-        ]
-    return classes
+    has = {
+        "nucleus": bool(taught - {"layers"}),
+        "cell": "cells" in taught,
+        "region": "layers" in taught,
+    }
+    if TRAINERS[method].has_parts:
+        return [role for role in has if has[role] or role in before]
+    return ["cell"] if has["cell"] else [role for role in has if has[role]]
+
+
+def _found_classes(recipe: Recipe, datasets: list[Dataset], role: str) -> list[str]:
+    pairs = zip(datasets, recipe.datasets, strict=True)
+    typed = [labelled_objects(data) for data, each in pairs if "type" in (each.teaches or ())]
+    return sorted({name for each in typed for name in each["class"][each["kind"] == role].dropna()})
+
+
+def _chosen_classes(found: list[str], stated: list[str] | None, before: list[str]) -> list[str]:
+    """The starting model's classes stay if the data brings no others."""
+    if len(found) > MAX_CLASSES:
+        raise CellstrataError(
+            f"The labels have {len(found)} classes, over the limit of {MAX_CLASSES}; if these "
+            "are the objects' numbers, give --values ids, or merge them with --class."
+        )
+    if stated and (unknown := set(found) - set(stated)):
+        raise CellstrataError(
+            f"The labels have the class {min(unknown)!r}, which the recipe's `classes` lack; "
+            "add it there, or rename or ignore it in its dataset's `classes`."
+        )
+    return list(dict.fromkeys(stated or (before if set(found) <= set(before) else found)))
 
 
 def training_data(dataset: Dataset, recipe: DatasetRecipe, images: int) -> TrainingData:

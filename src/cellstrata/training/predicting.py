@@ -2,9 +2,12 @@
 
 import geopandas
 import numpy as np
+import shapely
 
 from cellstrata.geometry import lie_in, moved
-from cellstrata.models.model import Model
+from cellstrata.methods.layers import LayerSettings
+from cellstrata.models.model import OnnxModel
+from cellstrata.pipeline.regions import block_pieces, joined_regions
 from cellstrata.slides.slide import open_slide
 from cellstrata.slides.view import View
 from cellstrata.training.examples import Example
@@ -20,8 +23,20 @@ class Scene:
             self._pixels = np.ascontiguousarray(view.read(view.box))
         self._box, self._scale, self._mpp = view.box, view.scale, view.mpp
 
-    def found(self, model: Model) -> geopandas.GeoDataFrame:
+    def found(self, model: OnnxModel) -> geopandas.GeoDataFrame:
         """The objects that are centred in the labelled area, in the example's pixels."""
-        objects = model.predict(self._pixels, self._box, self._mpp).objects
+        objects = (
+            model.finding(("nucleus", "cell")).predict(self._pixels, self._box, self._mpp).objects
+        )
         outlines = moved(objects.geometry.to_numpy(), self._scale)
         return objects.set_geometry(outlines)[lie_in(outlines, self.example.known)]
+
+    def regions(self, model: OnnxModel) -> geopandas.GeoDataFrame:
+        """In the example's pixels."""
+        card, stride, box = model.card, model.windows.layer_stride, self._box
+        layers = model.finding(("region",)).predict(self._pixels, box, self._mpp).layers
+        settings = card.settings
+        assert layers is not None and isinstance(settings, LayerSettings)
+        pieces = block_pieces(layers, stride, box, box, shapely.box(*box))
+        placing = (stride * self._scale[0], stride * self._scale[1]), self.example.size
+        return joined_regions([pieces], card.layer_names, settings, stride * self._mpp, placing)

@@ -1,30 +1,40 @@
 """Read a recipe's datasets into examples, and say what was found."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
+import numpy as np
+import shapely
+
 from cellstrata.datasets.dataset import Dataset, LabelledImage, open_dataset
+from cellstrata.datasets.layer_labels import has_layers, layer_labels
 from cellstrata.datasets.sparseness import require_labelled_throughout
 from cellstrata.datasets.summary import describe, require_known_classes
 from cellstrata.errors import CellstrataError
+from cellstrata.geometry import polygonal
+from cellstrata.metrics.layers import BACKGROUND
 from cellstrata.models.card import Card
+from cellstrata.segmentation import OTHER_TISSUE, Segmentation
 from cellstrata.slides.slide import checked_pixel_size
 from cellstrata.training import planning
 from cellstrata.training.clumps import MIN_LONE_CELLS, Clumps, lone_cells
-from cellstrata.training.examples import Example, read_examples
+from cellstrata.training.examples import Example, layer_mpp, read_examples, read_layer_examples
+from cellstrata.training.optimiser import Schedule
 from cellstrata.training.recipe import DatasetRecipe, Recipe
 from cellstrata.training.sampling import CropSettings, Examples, Sampler
-from cellstrata.training.splitting import split, thinned
+from cellstrata.training.splitting import Split, split, thinned
 
 Report = Callable[[str], None]
 MAX_PIXELS = 2 * 10**9
+# Layers are read at a coarser pixel size, so this many times the area is kept.
+LAYER_ROOM = 4
 
 
 @dataclass(frozen=True)
 class Prepared:
     sampler: Sampler
     crops: CropSettings
-    learning_rate: float
+    schedule: Schedule
 
     @property
     def card(self) -> Card:
@@ -34,26 +44,37 @@ class Prepared:
 def prepare(recipe: Recipe, start: Card | None, report: Report) -> Prepared:
     method, _ = planning.method_and_size(recipe, start)
     recipe = recipe.model_copy(deep=True)
-    datasets, splits = [], []
+    datasets, splits, layer_splits = [], [], []
     for each in recipe.datasets:
         dataset = planning.with_cell_classes(_opened(each, report))
         each.teaches = planning.taught_heads(dataset, each, method)
+        parts = split(dataset.images, each, recipe.seed)
+        report(f"  teaches {', '.join(each.teaches)}; {parts.note}")
         datasets.append(dataset)
-        splits.append(split(dataset.images, each, recipe.seed))
-        report(f"  teaches {', '.join(each.teaches)}; {splits[-1].note}")
-    card, defaults = planning.plan_card(recipe, datasets, start)
-    _require_fitting(datasets, card)
+        splits.append(_of_objects(parts, dataset, each))
+        layer_splits.append(_of_layers(parts, dataset, each))
+    layers = {
+        name
+        for parts in layer_splits
+        for each in (*parts.training, *parts.validation)
+        for name in each.labels.regions["class"]
+    }
+    card, defaults = planning.plan_card(recipe, datasets, sorted(layers), start)
+    _require_fitting(splits, card.mpp, layer_splits, layer_mpp(card), report)
 
     loaded = []
     card.training_data = list(start.training_data) if start else []
-    for each, dataset, parts in zip(recipe.datasets, datasets, splits, strict=True):
+    for each, dataset, objects, regions in zip(
+        recipe.datasets, datasets, splits, layer_splits, strict=True
+    ):
+        training = _examples(objects.training, regions.training, card, each)
         loaded.append(
-            Examples(
-                each, _examples(parts.training, card, each), _examples(parts.validation, card, each)
-            )
+            Examples(each, training, _examples(objects.validation, regions.validation, card, each))
         )
-        card.training_data.append(planning.training_data(dataset, each, len(parts.training)))
-        if not any(example.is_known.any() for example in loaded[-1].training):
+        card.training_data.append(
+            planning.training_data(dataset, each, len({one.name for one in training}))
+        )
+        if not any(example.is_known.any() or example.layers is not None for example in training):
             raise CellstrataError(
                 f"{each.path} has no object to train on inside its boxes; draw the boxes around "
                 "the labelled parts, or give them another role with --role."
@@ -64,7 +85,7 @@ def prepare(recipe: Recipe, start: Card | None, report: Report) -> Prepared:
     )
     report(
         f"Model: {card.size} {card.method} at {card.mpp:g} µm/px, "
-        f"with the classes {', '.join(card.class_names)}"
+        f"with the classes {', '.join(dict.fromkeys(each.name for each in card.classes))}"
     )
     crops = CropSettings(
         card,
@@ -73,9 +94,15 @@ def prepare(recipe: Recipe, start: Card | None, report: Report) -> Prepared:
         recipe.cells_per_batch,
     )
     # A trained network needs smaller steps, unless it has a whole new part to learn.
-    is_tuning = start is not None and start.network_names == card.network_names
-    rate = recipe.learning_rate or defaults.learning_rate / (4 if is_tuning else 1)
-    return Prepared(Sampler(loaded, _clumps(examples, recipe, card, report)), crops, rate)
+    is_tuning = start is not None and start.classes_by_role.keys() == card.classes_by_role.keys()
+    rate = recipe.learning_rate or defaults.learning_rate / (
+        4 if is_tuning and not defaults.as_published else 1
+    )
+    frozen_share = (
+        0.5 * defaults.as_published if recipe.frozen_share is None else recipe.frozen_share
+    )
+    schedule = Schedule(rate, frozen_share, defaults.as_published)
+    return Prepared(Sampler(loaded, _clumps(examples, recipe, card, report)), crops, schedule)
 
 
 def _opened(recipe: DatasetRecipe, report: Report) -> Dataset:
@@ -83,24 +110,69 @@ def _opened(recipe: DatasetRecipe, report: Report) -> Dataset:
     for line in describe(dataset, recipe.name, recipe.classes):
         report(line)
     require_known_classes(recipe, [dataset])
-    images = []
     for each in dataset.images:
         checked_pixel_size(each.image, None, each.labels.mpp)
-        if not recipe.whole:
+        if not recipe.whole and set(recipe.teaches or ()) != {"layers"}:
             require_labelled_throughout(each)
-        images.append(replace(each, labels=thinned(each.labels, len(dataset.images))))
-    area = sum(each.labels.coverage.area * each.labels.mpp**2 for each in images)  # type: ignore[union-attr,operator]
-    report(f"  {area / 1e6:.3g} mm² of labelled area is used")
-    return replace(dataset, images=images)
+    return dataset
 
 
-def _require_fitting(datasets: list[Dataset], card: Card) -> None:
-    pixels = sum(
-        labels.coverage.area * min(1, 2 * labels.mpp / card.mpp) ** 2
-        for dataset in datasets
-        for labels in (each.labels for each in dataset.images)
-        if labels.coverage and labels.mpp
+def _of_objects(parts: Split, dataset: Dataset, recipe: DatasetRecipe) -> Split:
+    is_taught = set(recipe.teaches or ()) != {"layers"}
+    return _changed(
+        parts,
+        lambda each: each.labels if is_taught and _labels_objects(each) else None,
+        len(dataset.images),
     )
+
+
+def _labels_objects(each: LabelledImage) -> bool:
+    """An image with layers and no nuclei is one whose nuclei were not outlined."""
+    return bool(len(each.labels.objects)) or not has_layers(each.labels)
+
+
+def _of_layers(parts: Split, dataset: Dataset, recipe: DatasetRecipe) -> Split:
+    # A map of several classes says itself what is background; drawn regions leave the rest open.
+    rest = recipe.rest or (BACKGROUND if dataset.values == "classes" else OTHER_TISSUE)
+
+    def labels(each: LabelledImage) -> Segmentation | None:
+        is_taught = "layers" in (recipe.teaches or ()) and (
+            has_layers(each.labels) or each.is_raster
+        )
+        return layer_labels(each, recipe.whole, rest) if is_taught else None
+
+    return _changed(parts, labels, len(dataset.images) / LAYER_ROOM)
+
+
+def _changed(
+    parts: Split, labels_of: Callable[[LabelledImage], Segmentation | None], image_count: float
+) -> Split:
+    """With the labels that this function gives, within each image's part, and thinned to fit."""
+
+    def images(part: list[LabelledImage]) -> Iterator[LabelledImage]:
+        for each in part:
+            if (labels := labels_of(each)) is not None:
+                coverage = (
+                    labels.coverage if each.part is None else polygonal(each.part & labels.coverage)
+                )
+                yield replace(each, labels=thinned(labels.changed(coverage=coverage), image_count))
+
+    return Split(list(images(parts.training)), list(images(parts.validation)), parts.note)
+
+
+def _require_fitting(
+    objects: list[Split], mpp: float, layers: list[Split], layer_pixel: float, report: Report
+) -> None:
+    pixels = 0.0
+    for splits, pixel_size, what in ((objects, mpp, "objects"), (layers, layer_pixel, "layers")):
+        labels = [each.labels for parts in splits for each in (*parts.training, *parts.validation)]
+        areas, sizes = (
+            np.array([getattr(each, name) for each in labels]) for name in ("coverage", "mpp")
+        )
+        if labels:
+            um2 = shapely.area(areas) * sizes**2
+            pixels += (um2 / np.maximum(sizes, pixel_size / 2) ** 2).sum()
+            report(f"{um2.sum() / 1e6:.3g} mm² with labelled {what} are used")
     if pixels > MAX_PIXELS:
         raise CellstrataError(
             f"The datasets have {pixels / 1e9:.1f} gigapixels, and training holds at most "
@@ -108,9 +180,12 @@ def _require_fitting(datasets: list[Dataset], card: Card) -> None:
         )
 
 
-def _examples(images: list[LabelledImage], card: Card, recipe: DatasetRecipe) -> list[Example]:
-    teaches = frozenset(recipe.teaches or ())
-    return [example for each in images for example in read_examples(each, card, teaches)]
+def _examples(
+    objects: list[LabelledImage], layers: list[LabelledImage], card: Card, recipe: DatasetRecipe
+) -> list[Example]:
+    teaches = frozenset(recipe.teaches or ()) - {"layers"}
+    examples = [example for each in objects for example in read_examples(each, card, teaches)]
+    return examples + [example for each in layers for example in read_layer_examples(each, card)]
 
 
 def _is_grey(example: Example) -> bool:

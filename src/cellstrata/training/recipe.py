@@ -3,16 +3,17 @@
 import re
 import tomllib
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
 
 from cellstrata.datasets.settings import DatasetSettings
 from cellstrata.errors import reading
+from cellstrata.methods.decoder import Architecture
 from cellstrata.methods.table import METHODS
-from cellstrata.models.model import is_shipped
+from cellstrata.models.model import model_names
 
-Head = Literal["foreground", "geometry", "type", "cells"]
+Head = Literal["foreground", "geometry", "type", "cells", "layers"]
 Share = Annotated[float, Field(ge=0, le=1)]
 BUDGETS = ("minutes", "epochs", "steps")
 
@@ -20,6 +21,8 @@ BUDGETS = ("minutes", "epochs", "steps")
 class DatasetRecipe(DatasetSettings):
     name: str = ""
     teaches: list[Head] | None = None
+    rest: str | None = None
+    """The layer of the tissue that no region covers."""
     share: PositiveFloat = 1.0
     validation: list[str] | None = None
     group: re.Pattern[str] | None = None
@@ -63,8 +66,11 @@ class Recipe(BaseModel):
     cells_per_batch: PositiveInt = 24
     crop_size: int | None = Field(default=None, gt=0, multiple_of=32)
     learning_rate: PositiveFloat | None = None
+    frozen_share: float | None = Field(default=None, ge=0, lt=1)
     checkpoint_every: PositiveInt | None = None
     seed: int = Field(default=0, ge=0, lt=2**32)
+    architecture: Architecture | None = None
+    decoding: dict[str, Any] = {}
     clumps: ClumpRecipe = ClumpRecipe()
     datasets: list[DatasetRecipe] = Field(min_length=1)
 
@@ -88,6 +94,6 @@ def read_recipe(path: Path) -> Recipe:
     for dataset in recipe.datasets:
         dataset.path = path.parent / dataset.path
         dataset.labels = dataset.labels and path.parent / dataset.labels
-    if recipe.start and not is_shipped(recipe.start):
+    if recipe.start and recipe.start not in model_names():
         recipe.start = str(path.parent.absolute() / recipe.start)
     return recipe

@@ -13,6 +13,7 @@ from cellstrata.models.card import Card
 from cellstrata.models.model import OnnxModel, model_folder
 from cellstrata.training.anchoring import anchor
 from cellstrata.training.best import Best
+from cellstrata.training.examples import layer_mpp
 from cellstrata.training.loop import Batches, Budget, Loop
 from cellstrata.training.pictures import History, draw_samples, save_history
 from cellstrata.training.preparing import Prepared, Report, prepare
@@ -54,9 +55,9 @@ def train_model(recipe: Recipe, out: Path, report: Report) -> None:
         batches = Batches(
             TRAINERS[card.method].batches(prepared.sampler, prepared.crops), recipe.seed
         )
-        best = Best(out, folder.path, card, Validation(datasets, card), batches)
+        best = Best(out, folder.path, card, Validation(datasets, card), batches, start_folder)
         run = _Run(
-            Loop(network, batches, prepared.learning_rate, _budget(recipe, prepared)),
+            Loop(network, batches, prepared.schedule, _budget(recipe, prepared)),
             best,
             folder,
             report,
@@ -65,7 +66,7 @@ def train_model(recipe: Recipe, out: Path, report: Report) -> None:
             run.restore(state)
         elif start and start_folder:
             run.checkpoint(start_folder if _runs_alike(card, start.card) else run.loop.average)
-        run.finish(recipe.checkpoint_every)
+        run.finish(recipe)
         folder.write_record(inputs, finished=True)
 
 
@@ -77,7 +78,7 @@ def _network(
     is_resumed: bool,
 ) -> Trainable:
     torch.manual_seed(recipe.seed)
-    has_new_parts = start is None or start.card.network_names != card.network_names
+    has_new_parts = start is None or not set(card.network_names) <= set(start.card.network_names)
     try:
         network = TRAINERS[card.method].network(
             card, recipe.pretrained and has_new_parts and not is_resumed
@@ -99,17 +100,14 @@ def _runs_alike(card: Card, other: Card) -> bool:
 def _budget(recipe: Recipe, prepared: Prepared) -> Budget:
     """An epoch has as many crops as would cover the labelled area once."""
     if recipe.epochs:
-        crops = prepared.crops
+        crops, card = prepared.crops, prepared.card
         area = sum(
-            each.known.area * each.mpp**2
+            each.known.area
+            * (each.mpp / (card.mpp if each.layers is None else layer_mpp(card))) ** 2
             for data in prepared.sampler.datasets
             for each in data.training
         )
-        return Budget(
-            math.ceil(
-                recipe.epochs * area / (crops.crop_size * crops.card.mpp) ** 2 / crops.batch_size
-            )
-        )
+        return Budget(math.ceil(recipe.epochs * area / crops.crop_size**2 / crops.batch_size))
     minutes = (
         recipe.minutes or DEFAULT_MINUTES["from a model" if recipe.start else "from an encoder"]
     )
@@ -129,8 +127,8 @@ class _Run:
         self.history, self._validated_step = state["history"], state["validated step"]
         self.report(f"Going on from step {self.loop.step}")
 
-    def finish(self, checkpoint_every: int | None) -> None:
-        loop = self.loop
+    def finish(self, recipe: Recipe) -> None:
+        loop, checkpoint_every = self.loop, recipe.checkpoint_every
         self.report(f"Training on the {'GPU' if loop.device.type == 'cuda' else 'CPU'}")
         passed = int(loop.share * CHECKPOINTS)
         for _ in loop.steps():
@@ -147,7 +145,7 @@ class _Run:
                 self._record(loop.take_losses(), {})
         if self._validated_step < loop.step:
             self.checkpoint(loop.average)
-        scores = self.best.tune()
+        scores = self.best.tune(recipe.decoding)
         kept = (
             f"step {self.best.step}"
             if self.best.step

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +13,7 @@ from filelock import FileLock, Timeout
 
 from cellstrata.errors import CellstrataError, reading
 from cellstrata.files import replacing
+from cellstrata.training.importing import read_numbers
 from cellstrata.training.recipe import BUDGETS, Recipe
 from cellstrata.training.sampling import Examples
 
@@ -96,10 +96,7 @@ class RunFolder:
         if not self._checkpoint.exists():
             return None
         with reading(self._checkpoint, "a checkpoint", "choose another folder with -o"):
-            try:
-                return dict(torch.load(self._checkpoint, map_location="cpu", weights_only=True))
-            except pickle.UnpicklingError:  # PyTorch's own message advises loading it unsafely
-                raise ValueError("it is damaged, or holds more than numbers") from None
+            return read_numbers(self._checkpoint)
 
 
 def fingerprint(datasets: list[Examples], start_sha256: str) -> str:
@@ -110,6 +107,7 @@ def fingerprint(datasets: list[Examples], start_sha256: str) -> str:
                 each.pixels[::4, ::4],
                 each.types,
                 each.is_cell,
+                each.types if each.layers is None else each.layers,
                 shapely.get_coordinates([*each.shapes, each.known]),
             )
             digest.update(b"".join(part.tobytes() for part in parts))

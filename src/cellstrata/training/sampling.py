@@ -1,6 +1,7 @@
 """Draw the examples of a batch from the datasets, and from synthetic clumps."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -37,35 +38,53 @@ class CropSettings:
 class Sampler:
     def __init__(self, datasets: list[Examples], clumps: Clumps | None) -> None:
         self.datasets, self.clumps = datasets, clumps
-        # Images rich in objects are drawn more often, but empty ones are still seen.
-        self._weights = [
-            np.sqrt([each.is_known.sum() + 20 for each in d.training]) for d in datasets
-        ]
+        self._pools = {kind: _pools(datasets, kind) for kind in ("objects", "cells", "layers")}
 
-    def draw(self, count: int, random: Generator, teaching: str | None = None) -> list[Example]:
-        """`teaching` keeps to the datasets that teach this head."""
+    def has(self, kind: str) -> bool:
+        return bool(self._pools[kind])
+
+    def draw(self, count: int, random: Generator, kind: str = "objects") -> list[Example]:
         made = []
-        if self.clumps:
+        if self.clumps and kind != "layers":
             synthetic = int(count * self.clumps.recipe.share + random.random())
             scenes = [self.clumps.make(random) for _ in range(-(-synthetic // CROPS_PER_CLUMP))]
             made = [scenes[number % len(scenes)] for number in range(synthetic)]
-        shares = np.array(
-            [
-                each.recipe.share * (teaching is None or teaching in (each.recipe.teaches or ()))
-                for each in self.datasets
-            ]
-        )
+        pools, real = self._pools[kind], count - len(made)
+        shares = np.cumsum([pool.share for pool in pools])
         # Evenly spaced draws give each batch nearly the recipe's mix of datasets.
-        real = count - len(made)
-        draws = (np.arange(real) + random.random()) / max(real, 1)
-        for index in (shares.cumsum() / shares.sum()).searchsorted(draws, "right"):
-            weights = self._weights[index]
+        for index in shares.searchsorted(
+            (np.arange(real) + random.random()) / max(real, 1) * shares[-1]
+        ):
+            pool = pools[index]
             made.append(
-                self.datasets[index].training[
-                    random.choice(len(weights), p=weights / weights.sum())
-                ]
+                self.datasets[pool.dataset].training[random.choice(pool.rows, p=pool.chances)]
             )
         return made
+
+
+class _Pool(NamedTuple):
+    dataset: int
+    share: float
+    rows: list[int]
+    chances: Array
+
+
+def _pools(datasets: list[Examples], kind: str) -> list[_Pool]:
+    """Images rich in objects are drawn more often, but empty ones are still seen."""
+    pools = []
+    for number, dataset in enumerate(datasets):
+        examples = {row: each for row, each in enumerate(dataset.training) if each.is_of(kind)}
+        weights = np.array(
+            [
+                each.known.area if kind == "layers" else np.sqrt(each.is_known.sum() + 20)
+                for each in examples.values()
+            ]
+        )
+        if examples:
+            pools.append(
+                _Pool(number, dataset.recipe.share, list(examples), weights / weights.sum())
+            )
+    return pools
 
 
 def stack(crops: list[dict[str, Array]]) -> dict[str, Array]:

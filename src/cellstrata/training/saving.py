@@ -1,6 +1,7 @@
 """Store a network twice: as weights to train on, and for ONNX Runtime."""
 
 import copy
+import shutil
 import tempfile
 import warnings
 from pathlib import Path
@@ -24,13 +25,21 @@ class _Samples(quantization.CalibrationDataReader):  # type: ignore[misc]
         return next(self._feeds, None)
 
 
-def save_network(network: Trainable, samples: list[dict[str, Array]], folder: Path) -> None:
-    """`samples` are training batches, which set the range of each 8-bit activation."""
+def save_network(
+    network: Trainable, samples: list[dict[str, Array]], folder: Path, start: Path | None = None
+) -> None:
+    """`samples` are training batches, which set the range of each 8-bit activation.
+
+    A part that they do not feed was not trained, and is that of the model in `start`.
+    """
     network = copy.deepcopy(network).cpu().eval()
     (folder / WEIGHTS_FILE).write_bytes(
         save({k: v.contiguous() for k, v in network.state_dict().items()})
     )
     for name, graph in network.graphs().items():
+        if start and graph.input_key not in samples[0]:
+            shutil.copyfile(start / network_file(name), folder / network_file(name))
+            continue
         inputs = [batch[graph.input_key] for batch in samples]
         _export(graph, inputs[0][:1], folder / network_file(name))
         if graph.eight_bit:

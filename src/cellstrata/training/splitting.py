@@ -6,6 +6,7 @@ import numpy as np
 import shapely
 
 from cellstrata.datasets.dataset import LabelledImage, require_known_names
+from cellstrata.datasets.layer_labels import has_layers
 from cellstrata.datasets.roles import ASSUMED_MPP
 from cellstrata.datasets.settings import matches
 from cellstrata.errors import CellstrataError
@@ -37,9 +38,13 @@ def split(images: list[LabelledImage], recipe: DatasetRecipe, seed: int) -> Spli
             if matches(each.name, recipe.validation)
         }
     else:
-        # A group without objects can neither choose a model nor be all that teaches one.
+        # A group without labels can neither choose a model nor be all that teaches one.
         candidates = sorted(
-            {g for g, each in zip(groups, images, strict=True) if len(each.labels.objects)}
+            {
+                g
+                for g, each in zip(groups, images, strict=True)
+                if len(each.labels.objects) or has_layers(each.labels)
+            }
         )
         if len(candidates) < 2:
             return _split_within(images)
@@ -76,24 +81,24 @@ def _split_within(images: list[LabelledImage]) -> Split:
     for each in images:
         labels = each.labels
         assert labels.coverage is not None
-        places = centres(labels.within(labels.coverage).objects.geometry.to_numpy())
+        inside = labels.within(labels.coverage)
+        places = centres(inside.objects.geometry.to_numpy())
+        places = places if len(places) else shapely.get_coordinates(inside.regions.geometry)
         if len(places) < 2:
             training.append(each)
             continue
         axis = np.ptp(places, axis=0).argmax()
-        bounds = list(labels.coverage.bounds)
+        frame = shapely.box(0, 0, *labels.size or ())
+        bounds = list(frame.bounds)
         bounds[axis] = np.quantile(places[:, axis], 1 - HELD_OUT_SHARE)
         strip = shapely.box(*bounds)
-        for part, area in (
-            (training, labels.coverage - strip),
-            (validation, labels.coverage & strip),
-        ):
-            part.append(replace(each, labels=labels.changed(coverage=polygonal(area))))
+        for part, area in ((training, frame - strip), (validation, strip)):
+            part.append(replace(each, part=area))
     note = "one slide or group only, so a strip of it is held out, which flatters the scores"
     return Split(training, validation, note)
 
 
-def thinned(labels: Segmentation, image_count: int) -> Segmentation:
+def thinned(labels: Segmentation, image_count: float) -> Segmentation:
     """Random squares of a large coverage, so that a dataset stays near MAX_MM2."""
     coverage, mpp = labels.coverage, labels.mpp or ASSUMED_MPP
     assert coverage is not None

@@ -1,14 +1,16 @@
 """Augmented crops with the targets of the strata network."""
 
+import cv2
 import numpy as np
 import shapely
 from numpy.random import Generator
 
 from cellstrata.geometry import Array
-from cellstrata.methods.strata.targets import UNKNOWN_TYPE, make_targets
+from cellstrata.methods.decoder import UNKNOWN
+from cellstrata.methods.strata.targets import make_targets
 from cellstrata.training import stains
 from cellstrata.training.artefacts import ARTEFACTS
-from cellstrata.training.examples import Example
+from cellstrata.training.examples import Example, layer_mpp
 from cellstrata.training.prompt_crops import cell_crop
 from cellstrata.training.sampling import CropSettings, Sampler, stack
 from cellstrata.training.warping import OVERSAMPLING, random_warp, reduced
@@ -25,13 +27,25 @@ class StrataBatches:
         self.class_weights = _class_weights(sampler, len(settings.card.learnt_classes))
 
     def __call__(self, random: Generator) -> dict[str, Array]:
-        settings = self.settings
-        examples = self.sampler.draw(settings.batch_size, random)
-        batch = stack([self._crop(example, random) for example in examples])
-        if any("cells" in (each.recipe.teaches or ()) for each in self.sampler.datasets):
-            examples = self.sampler.draw(settings.cells_per_batch, random, "cells")
-            batch |= stack([cell_crop(example, settings, random) for example in examples])
-        return batch | {"class_weights": self.class_weights}
+        settings, sampler = self.settings, self.sampler
+        batch = {"class_weights": self.class_weights}
+        for kind, count, crop in (
+            ("objects", settings.batch_size, self._crop),
+            (
+                "cells",
+                settings.cells_per_batch,
+                lambda each, random: cell_crop(each, settings, random),
+            ),
+            ("layers", settings.batch_size, self._layer_crop),
+        ):
+            if sampler.has(kind):
+                batch |= stack([crop(each, random) for each in sampler.draw(count, random, kind)])
+        return batch
+
+    def _layer_crop(self, example: Example, random: Generator) -> dict[str, Array]:
+        warp = random_warp(example, self.settings.crop_size, layer_mpp(self.settings.card), random)
+        density = stains.restained(stains.to_density(warp.pixels()), random)
+        return {"reduced pixels": self.settings.scanned(density, random), "layers": warp.layers()}
 
     def _crop(self, example: Example, random: Generator) -> dict[str, Array]:
         card, size, teaches = self.settings.card, self.settings.crop_size, example.teaches
@@ -46,10 +60,11 @@ class StrataBatches:
         shapes[is_point] = shapely.buffer(
             shapes[is_point], POINT_RADIUS_UM / example.mpp, quad_segs=3
         )
-        ids = warp.ids(shapes)
-        types = np.append(
-            UNKNOWN_TYPE, np.where(example.is_known[rows], example.types[rows], UNKNOWN_TYPE)
-        )
+        ids, separation = warp.ids(shapes), card.decoding["separation"]
+        if separation == "borders":
+            ids[cv2.dilate(ids.astype(np.float32), np.ones((7, 7), np.uint8)) > ids] = 0
+            teaches -= {"geometry"}
+        types = np.append(UNKNOWN, np.where(example.is_known[rows], example.types[rows], UNKNOWN))
         density = stains.to_density(warp.pixels())
         # DAB and artefacts are placed by where the nuclei are, which points do not tell.
         is_section = "foreground" in teaches and "cell" not in card.classes_by_role
@@ -66,6 +81,7 @@ class StrataBatches:
         return {
             "pixels": self.settings.scanned(density, random),
             "known": known,
+            "teaches_flow": np.array(separation == "flow"),
             **make_targets(ids, types, size),
             **{
                 f"teaches_{head}": np.array(head in teaches)
@@ -82,4 +98,6 @@ def _class_weights(sampler: Sampler, class_count: int) -> Array:
             counts += np.bincount(
                 example.types[(example.types >= 0) & ~example.is_cell], minlength=class_count
             )
-    return np.asarray(np.sqrt(counts.max() / counts).clip(max=MAX_CLASS_WEIGHT), np.float32)
+    return np.asarray(
+        np.sqrt(counts.max(initial=1) / counts).clip(max=MAX_CLASS_WEIGHT), np.float32
+    )

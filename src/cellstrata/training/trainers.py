@@ -6,11 +6,15 @@ from typing import NamedTuple
 from numpy.random import Generator
 
 from cellstrata.geometry import Array
+from cellstrata.methods.hovernet import sizes as hovernet_sizes
+from cellstrata.methods.hovernet.network import HoverNet
 from cellstrata.methods.mask_rcnn.network import SIZES, MaskRcnn
+from cellstrata.methods.strata.layer_network import Layers
 from cellstrata.methods.strata.network import Strata
 from cellstrata.methods.trainable import Trainable
 from cellstrata.models.card import Card
 from cellstrata.training.detector_batches import DetectorBatches
+from cellstrata.training.hovernet_batches import HoverBatches
 from cellstrata.training.sampling import CropSettings, Sampler
 from cellstrata.training.strata_batches import StrataBatches
 
@@ -22,6 +26,8 @@ class Defaults(NamedTuple):
     batch_size: int
     crop_size: int
     learning_rate: float
+    as_published: bool = False
+    """Adam in two phases, the first with the encoder frozen, in place of Muon."""
 
 
 class Trainer(NamedTuple):
@@ -29,30 +35,79 @@ class Trainer(NamedTuple):
     """From the card, and whether the encoder is pretrained."""
     batches: Callable[[Sampler, CropSettings], MakeBatch]
     defaults: Mapping[tuple[str, str], Defaults]
-    """By size, and by whether the model finds cells or only nuclei."""
-    candidates: Mapping[str, tuple[float, ...]]
-    """The decoding settings to tune on validation."""
-    cells_need_nuclei: bool
+    """By size, and by whether the model finds cells or not."""
+    candidates: Mapping[str, Mapping[str, tuple[float, ...]]]
+    """The decoding settings to tune on validation, by the role that they need."""
+    has_parts: bool = False
+    """Each role has a network of its own, and cells start from their nuclei."""
 
 
+def _strata(card: Card, pretrained: bool) -> Trainable:
+    roles = card.classes_by_role
+    layers = (
+        Layers(len(roles["region"]), card.architecture.layer_network, pretrained)
+        if "region" in roles
+        else None
+    )
+    if layers and "nucleus" not in roles:
+        return layers
+    return Strata(
+        len(card.learnt_classes), pretrained, "cell" in roles, layers.layers if layers else None
+    )
+
+
+def _hovernet(card: Card, pretrained: bool) -> Trainable:
+    types, layers = len(card.learnt_classes), len(card.layer_names)
+    branches = {
+        "np": 2 * bool(types),
+        "hv": 2 * bool(types),
+        "tp": (types > 1) * (types + 1),
+        "ls": bool(layers) * (layers + 1),
+    }
+    branches = {name: channels for name, channels in branches.items() if channels}
+    size = hovernet_sizes.SIZES[card.size]
+    return HoverNet(size, branches, card.architecture.kernel, pretrained and card.size == "paper")
+
+
+LAYER_CANDIDATES = {"min_patch_um2": (50, 200, 500, 1000, 2000)}
+DETECTOR_CANDIDATES = {
+    "min_score": (0.3, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95),
+    "mask": (0.4, 0.5, 0.6),
+    "min_area_um2": (0, 5, 100, 200, 400),
+}
 TRAINERS = {
     "strata": Trainer(
-        lambda card, pretrained: Strata(
-            len(card.learnt_classes), pretrained, "cell" in card.classes_by_role
-        ),
+        _strata,
         StrataBatches,
         {
             ("small", "nucleus"): Defaults(0.5, 16, 128, 4e-3),
             ("small", "cell"): Defaults(0.7, 6, 128, 4e-3),
         },
         {
-            "min_score": (0.25, 0.3, 0.35, 0.4, 0.45, 0.5),
-            "foreground": (0.4, 0.45, 0.5, 0.55),
-            "parting_px": (1.5, 2.0, 2.5, 3.0),
-            "min_cell_score": (0.5, 0.6, 0.7, 0.8),
-            "same_cell_iou": (0.75, 0.8, 0.85, 0.9),
+            "nucleus": {
+                "min_score": (0.25, 0.3, 0.35, 0.4, 0.45, 0.5),
+                "foreground": (0.4, 0.45, 0.5, 0.55),
+                "parting_px": (1.5, 2.0, 2.5, 3.0),
+            },
+            "cell": {
+                "min_cell_score": (0.5, 0.6, 0.7, 0.8),
+                "same_cell_iou": (0.75, 0.8, 0.85, 0.9),
+            },
+            "region": LAYER_CANDIDATES,
         },
-        cells_need_nuclei=True,
+        has_parts=True,
+    ),
+    "hovernet-plus": Trainer(
+        _hovernet,
+        HoverBatches,
+        {
+            ("small", "nucleus"): Defaults(0.5, 8, 128, 4e-3),
+            ("paper", "nucleus"): Defaults(0.5, 8, 256, 1e-4, as_published=True),
+        },
+        {
+            "nucleus": {"edge": (0.3, 0.33, 0.36, 0.4, 0.45), "foreground": (0.4, 0.5, 0.6)},
+            "region": LAYER_CANDIDATES,
+        },
     ),
     "mask-rcnn": Trainer(
         lambda card, pretrained: MaskRcnn(len(card.learnt_classes), SIZES[card.size], pretrained),
@@ -63,11 +118,6 @@ TRAINERS = {
             ("paper", "cell"): Defaults(0.5, 8, 512, 5e-4),
             ("paper", "nucleus"): Defaults(0.25, 8, 512, 5e-4),
         },
-        {
-            "min_score": (0.3, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95),
-            "mask": (0.4, 0.5, 0.6),
-            "min_area_um2": (0, 5, 50, 100, 200, 400),
-        },
-        cells_need_nuclei=False,
+        dict.fromkeys(("nucleus", "cell"), DETECTOR_CANDIDATES),
     ),
 }

@@ -1,6 +1,7 @@
 """Score a saved model on the held-out examples, and tune its decoding there."""
 
 import hashlib
+import itertools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 import geopandas
 import numpy as np
 
-from cellstrata.geometry import Array
+from cellstrata.geometry import Array, label_image
 from cellstrata.methods.decoder import Network
 from cellstrata.metrics.centroids import score_points
 from cellstrata.metrics.matching import Overlaps
@@ -19,7 +20,7 @@ from cellstrata.models.card import Card
 from cellstrata.models.model import OnnxModel
 from cellstrata.pipeline.workers import allowed_cores
 from cellstrata.segmentation import object_table
-from cellstrata.training.examples import Example
+from cellstrata.training.examples import Example, layer_mpp
 from cellstrata.training.predicting import Scene
 from cellstrata.training.sampling import Examples
 
@@ -30,6 +31,7 @@ Scores = dict[tuple[str, str], float]
 MAX_PIXELS = 5_000_000
 # A few images are soon overfitted, so a threshold moves only for a gain of this much.
 MIN_GAIN = 0.002
+LAYER_F1 = "layer F1"
 
 
 def overall(scores: Scores) -> float:
@@ -39,13 +41,12 @@ def overall(scores: Scores) -> float:
 class Validation:
     def __init__(self, datasets: list[Examples], card: Card) -> None:
         self.scenes: list[tuple[str, Scene]] = []
-        for dataset in datasets:
-            held_out = [
-                dataset.validation[i]
-                for i in np.random.default_rng(0).permutation(len(dataset.validation))
-            ]
+        for dataset, kind in itertools.product(datasets, ("objects", "layers")):
+            held_out = [each for each in dataset.validation if each.is_of(kind)]
+            held_out = [held_out[i] for i in np.random.default_rng(0).permutation(len(held_out))]
             sizes = np.array([np.prod(each.size) * (each.mpp / card.mpp) ** 2 for each in held_out])
-            count = 1 + np.count_nonzero(sizes.cumsum()[1:] <= MAX_PIXELS)
+            limit = MAX_PIXELS * (layer_mpp(card) / card.mpp if kind == "layers" else 1)
+            count = 1 + np.count_nonzero(sizes.cumsum()[1:] <= limit)
             self.scenes += [
                 (dataset.recipe.name, Scene(each, card.mpp)) for each in held_out[:count]
             ]
@@ -53,13 +54,18 @@ class Validation:
     def scores(self, model: OnnxModel) -> Scores:
         tallies: dict[str, list[Tally]] = defaultdict(list)
         for name, scene in self.scenes:
-            tallies[name].append(_tally(scene.example, scene.found(model), model.card))
+            if scene.example.layers is None:
+                tallies[name].append(_tally(scene.example, scene.found(model), model.card))
+            else:
+                tallies[name].append(
+                    _layer_tally(scene.example.layers, scene.regions(model), model.card)
+                )
         return {
-            (name, metric): value
+            (name, LAYER_F1 if metric == "mean_f1" else metric): value
             for name, each in tallies.items()
             if any(each)
             for metric, value in figures(each).items()
-            if value is not None
+            if isinstance(value, float)
         }
 
     def tune(self, model: OnnxModel, candidates: Mapping[str, Sequence[float]]) -> Scores:
@@ -67,8 +73,6 @@ class Validation:
         model.networks = {name: _Remembering(network) for name, network in model.networks.items()}
         card, best = model.card, self.scores(model)
         for name, values in candidates.items():
-            if "cell" in name and "cell" not in card.classes_by_role:
-                continue
             start: dict[str, Any] = card.decoding
             tries = {}
             for value in set(values) - {start[name]}:
@@ -109,7 +113,7 @@ def _tally(example: Example, found: geopandas.GeoDataFrame, card: Card) -> Tally
     tally: Tally = {}
     names = np.array([*card.learnt_classes, None], object)[example.types]
     for role, classes in card.classes_by_role.items():
-        if role == "cell" and "cells" not in example.teaches:
+        if role == "region" or (role == "cell" and "cells" not in example.teaches):
             continue
         rows = example.is_known & (example.is_cell == (role == "cell"))
         true, predicted = (
@@ -129,6 +133,17 @@ def _tally(example: Example, found: geopandas.GeoDataFrame, card: Card) -> Tally
             _outline_tally(image, role) if "geometry" in example.teaches else _point_tally(image)
         )
     return tally
+
+
+def _layer_tally(true: Array, regions: geopandas.GeoDataFrame, card: Card) -> Tally:
+    numbers = np.array([0, *(card.layer_names.index(name) + 1 for name in regions["class"])])
+    found = numbers[label_image(regions.geometry.to_numpy(), true.shape[1], true.shape[0])]
+    true, found, count = true[true >= 0], found[true >= 0], len(card.layer_names) + 1
+    hits, sizes = (
+        np.bincount(true[true == found], None, count),
+        np.bincount(np.append(true, found), None, count),
+    )
+    return {f"f1_of/{number}": (2 * hits[number], sizes[number]) for number in range(count)}
 
 
 def _outline_tally(image: Comparison, role: str) -> Tally:

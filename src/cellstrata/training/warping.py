@@ -37,13 +37,18 @@ class Warp:
         return self.example.near(self.centre - reach, self.centre + reach)
 
     def pixels(self) -> Array:
-        fine, linear = self.size * OVERSAMPLING, self.linear / OVERSAMPLING
-        matrix = np.column_stack([linear, self.centre - 0.5 - linear.sum(axis=1) * (fine - 1) / 2])
-        flags = cv2.WARP_INVERSE_MAP | cv2.INTER_LINEAR
-        return reduced(
-            cv2.warpAffine(
-                self.example.pixels, matrix, (fine, fine), flags=flags, borderValue=GLASS
-            )
+        return reduced(self._warped(self.example.pixels, OVERSAMPLING, cv2.INTER_LINEAR, GLASS))
+
+    def layers(self) -> Array:
+        assert self.example.layers is not None
+        warped = self._warped(self.example.layers.view(np.uint8), 1, cv2.INTER_NEAREST, (255,))
+        return warped.view(np.int8).astype(np.int64)
+
+    def _warped(self, image: Array, zoom: int, method: int, outside: tuple[int, ...]) -> Array:
+        side, linear = self.size * zoom, self.linear / zoom
+        matrix = np.column_stack([linear, self.centre - 0.5 - linear.sum(axis=1) * (side - 1) / 2])
+        return cv2.warpAffine(
+            image, matrix, (side, side), flags=cv2.WARP_INVERSE_MAP | method, borderValue=outside
         )
 
     def ids(self, shapes: Geometries, zoom: float = OVERSAMPLING) -> Array:
@@ -68,16 +73,20 @@ def random_linear(random: Generator, stretch: float, turns_freely: bool = True) 
     return np.asarray(turn @ np.diag([stretch * random.choice([-1, 1]), 1 / stretch]))
 
 
-def random_warp(example: Example, size: int, mpp: float, random: Generator) -> Warp:
-    """A crop of about this pixel size, centred in the labelled area."""
+def random_warp(
+    example: Example, size: int, mpp: float, random: Generator, rigid: bool = False
+) -> Warp:
+    """A crop of about this pixel size, centred in the labelled area. A rigid one is only turned."""
     extent, has_cells = np.array(example.size), example.is_cell.any()
     if has_cells:  # from half to double, most often near the stated size
         zoom = 2 ** random.triangular(-1, 0, 1)
     else:
         zoom = spread(random, 1.6 if random.random() < 0.25 else 1.2)
-    zoom *= mpp / example.mpp
+    zoom = (1 if rigid else zoom) * mpp / example.mpp
     # A small image would be mostly corners if it were turned freely.
-    linear = zoom * random_linear(random, 1.15, turns_freely=extent.min() > 1.6 * size * zoom)
+    linear = zoom * random_linear(
+        random, 1 if rigid else 1.15, turns_freely=extent.min() > 1.6 * size * zoom
+    )
     reach = np.minimum(np.abs(linear).sum(axis=1) * size / 2, extent / 2)
     if has_cells and random.random() < 0.85:  # most of a smear is glass
         centre = random.choice(example.centres) + random.uniform(-0.6, 0.6, 2) * reach

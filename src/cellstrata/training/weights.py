@@ -26,16 +26,15 @@ def read_network(folder: Path, card: Card) -> Trainable:
 
 def take_over(network: Trainable, card: Card, start: Trainable, start_card: Card) -> None:
     """Copies every weight. A class that the start lacks begins as the mean of those that it has."""
-    weights, old_classes = (
-        start.state_dict(),
-        [name.casefold() for name in start_card.learnt_classes],
-    )
-    for layer, leading in network.class_layers().items():
-        for key in (f"{layer}.weight", f"{layer}.bias"):
-            blocks = weights[key].unflatten(0, (leading + len(old_classes), -1))
-            known = dict(zip(old_classes, blocks[leading:], strict=True))
-            rows = [
-                known.get(name.casefold(), blocks[leading:].mean(0)) for name in card.learnt_classes
-            ]
+    weights, wanted = start.state_dict(), network.state_dict()
+    for layer, (role, leading) in network.class_layers().items():
+        old, new = (
+            each.layer_names if role == "region" else each.learnt_classes
+            for each in (start_card, card)
+        )
+        for key in {f"{layer}.weight", f"{layer}.bias"} & weights.keys() & wanted.keys():
+            blocks = weights[key].unflatten(0, (leading + len(old), -1))
+            known = dict(zip(map(str.casefold, old), blocks[leading:], strict=True))
+            rows = [known.get(name.casefold(), blocks[leading:].mean(0)) for name in new]
             weights[key] = torch.cat([*blocks[:leading], *rows])
     network.load_state_dict(weights, strict=False)

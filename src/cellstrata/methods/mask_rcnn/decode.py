@@ -6,9 +6,16 @@ import shapely
 from pydantic import Field
 
 from cellstrata.geometry import Array, Box, moved
-from cellstrata.methods.decoder import MAIN_NETWORK, DecodingSettings, Setup, padded_batch
+from cellstrata.methods.decoder import (
+    MAIN_NETWORK,
+    DecodingSettings,
+    Prediction,
+    Setup,
+    Windows,
+    padded_batch,
+)
 from cellstrata.methods.outlines import stack_outlines
-from cellstrata.segmentation import Segmentation, object_table, stacked
+from cellstrata.segmentation import object_table, stacked
 
 STRIDE = 32
 MARGIN = 160
@@ -26,7 +33,11 @@ class Decoding(DecodingSettings):
     """Smaller finds are taken for mucus or blood."""
 
 
-def decode(pixels: Array, wanted: Box, setup: Setup[Decoding]) -> Segmentation:
+def windows(setup: Setup[Decoding]) -> Windows:
+    return Windows(STRIDE, MARGIN, largest_block=1024 if setup.size == "paper" else None)
+
+
+def decode(pixels: Array, wanted: Box, setup: Setup[Decoding]) -> Prediction:
     """The objects of an RGB image, in its pixels. They may overlap."""
     network, settings = setup.networks[MAIN_NETWORK], setup.settings
     boxes, scores, labels, masks, candidates = network(padded_batch(pixels, STRIDE))
@@ -41,16 +52,14 @@ def decode(pixels: Array, wanted: Box, setup: Setup[Decoding]) -> Segmentation:
     kept = shapely.area(outlines) * setup.mpp**2 > settings.min_area_um2
     ((kind, classes),) = setup.classes.items()
     names = np.array(classes, object)[labels[sure][kept] - 1]
-    return Segmentation(
-        object_table(outlines[kept], names, scores[sure][kept], kind), mpp=setup.mpp
-    )
+    return Prediction(object_table(outlines[kept], names, scores[sure][kept], kind))
 
 
-def _in_parts(pixels: Array, wanted: Box, setup: Setup[Decoding]) -> Segmentation:
+def _in_parts(pixels: Array, wanted: Box, setup: Setup[Decoding]) -> Prediction:
     frame, tables = Box(0, 0, pixels.shape[1], pixels.shape[0]), []
     for part in wanted.tiles(-(-max(wanted.width, wanted.height) // 2)):
         window = Box.around(*part.grown(MARGIN), multiple=STRIDE).within(frame)
         objects = decode(pixels[window.slices()], part.seen_from(window[:2]), setup).objects
         objects = objects.set_geometry(moved(objects.geometry.to_numpy(), offset=window[:2]))
         tables.append(objects[part.holds(shapely.get_coordinates(objects.centroid))])
-    return Segmentation(stacked(tables), mpp=setup.mpp)
+    return Prediction(stacked(tables))

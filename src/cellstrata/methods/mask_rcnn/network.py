@@ -153,10 +153,10 @@ class MaskRcnn(Trainable):
         outputs = {name: [0] for name in ("boxes", "scores", "labels", "masks")}
         return {MAIN_NETWORK: Graph(self, outputs | {"candidates": []}, "pixels", eight_bit=False)}
 
-    def class_layers(self) -> dict[str, int]:
+    def class_layers(self) -> dict[str, tuple[str, int]]:
         layers = (
             "box_predictor.cls_score",
             "box_predictor.bbox_pred",
             "mask_predictor.mask_fcn_logits",
         )
-        return {f"heads.{layer}": 1 for layer in layers}
+        return {f"heads.{layer}": ("objects", 1) for layer in layers}

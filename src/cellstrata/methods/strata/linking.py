@@ -27,12 +27,12 @@ def linked_groups(
     upper, lower = run[linked], run[below[linked]]
     is_new = (np.diff(upper, prepend=-1) != 0) | (np.diff(lower, prepend=-1) != 0)
 
-    root = _roots(int(run[-1]) + 1, upper[is_new], lower[is_new])
+    root = lowest_connected(int(run[-1]) + 1, upper[is_new], lower[is_new])
     is_root = root == np.arange(len(root))
     return (is_root.cumsum() - 1)[root][run], np.flatnonzero(starts_run)[is_root]
 
 
-def _roots(count: int, first: Array, second: Array) -> Array:
+def lowest_connected(count: int, first: Array, second: Array) -> Array:
     """The lowest node that each node is connected to. SciPy has this, but takes 0.4 s to import."""
     root = np.arange(count)
     while len(first):

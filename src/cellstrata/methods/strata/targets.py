@@ -6,7 +6,6 @@ import numpy as np
 from cellstrata.geometry import Array
 
 TYPE_STRIDE = 4
-UNKNOWN_TYPE = -1
 # Flow has unit length at a nucleus's rim, and fades within this share of its radius.
 FLOW_FADE = 0.4
 TYPICAL_AREA = 150  # pixels of the model

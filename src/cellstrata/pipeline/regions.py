@@ -1,0 +1,148 @@
+"""Join the blocks' maps of layers into regions that have no seams, gaps or overlaps.
+
+Only outlines are kept, never a map of the slide. They run along the edges of one grid with a
+vertex at every corner, so neighbours share their borders exactly, and still do once simplified.
+"""
+
+from collections.abc import Sequence
+
+import geopandas
+import numpy as np
+import shapely
+
+from cellstrata.geometry import (
+    Array,
+    Box,
+    Geometries,
+    Point,
+    covered_mask,
+    mask_outlines,
+    moved,
+    repaired,
+    snapped,
+)
+from cellstrata.methods.layers import LayerSettings
+from cellstrata.methods.strata.linking import lowest_connected
+from cellstrata.segmentation import OTHER_TISSUE, region_table
+
+# In cells of the grid. It takes off the stairs of the pixels and little more.
+TOLERANCE = 1.1
+
+Pieces = tuple[Geometries, Array]
+"""Polygons in cells of the grid, and each one's layer."""
+
+
+def block_pieces(
+    layers: Array, stride: int, window: Box, core: Box, area: shapely.Geometry
+) -> Pieces:
+    """The patches of a block's map, the background's too. A cell is that block's which holds its
+    first pixel, and is background if its middle is outside `area`."""
+    cells = Box(*(-(-edge // stride) for edge in core))
+    part = layers[cells.slices((window.left // stride, window.top // stride))]
+    if not part.size:
+        return np.zeros(0, object), np.zeros(0, np.uint8)
+    near = shapely.clip_by_rect(area, *core.grown(2 * stride))
+    # A last cell may have its middle past the slide's edge.
+    inside = covered_mask(
+        moved(near, 1 / stride, np.subtract(0.49, cells[:2])), cells.width, cells.height
+    )
+    part = part * inside
+    numbers = np.flatnonzero(np.bincount(part.ravel()))
+    outlines = mask_outlines((part == number, cells[:2]) for number in numbers)
+    pieces, owner = shapely.get_parts(outlines, return_index=True)
+    return pieces, numbers[owner]
+
+
+def joined_regions(
+    blocks: Sequence[Pieces],
+    classes: Sequence[str],
+    settings: LayerSettings,
+    cell_um: float,
+    placing: tuple[Point, tuple[int, int]],
+) -> geopandas.GeoDataFrame:
+    """`placing` is a cell's size in the slide's pixels, and the slide's size."""
+    if not sum(len(pieces) for pieces, _ in blocks):
+        return region_table()
+    pieces, layers = map(np.concatenate, zip(*blocks, strict=True))
+    pieces, layers = _dissolved(shapely.transform(shapely.segmentize(pieces, 1), np.rint), layers)
+    if settings.min_layers_um2:
+        base = classes.index(OTHER_TISSUE) + 1 if OTHER_TISSUE in classes else 0
+        pieces, layers = _dissolved(
+            pieces,
+            _without_small_groups(pieces, layers, base, settings.min_layers_um2 / cell_um**2),
+        )
+    pieces, layers = _dissolved(
+        pieces, _without_small_patches(pieces, layers, settings.min_patch_um2 / cell_um**2)
+    )
+    # The rim of the analysed area stays as it is, or its corners would be cut off.
+    pieces = shapely.coverage_simplify(pieces, TOLERANCE, simplify_boundary=False)[layers > 0]
+    scale, size = placing
+    pieces = snapped(shapely.transform(pieces, lambda points: np.minimum(points * scale, size)))
+    names = np.array(classes, object)[layers[layers > 0] - 1]
+    kept = np.flatnonzero(shapely.area(pieces) > 0)
+    left, top = shapely.bounds(pieces[kept]).T[:2]
+    order = kept[np.lexsort((left, top, layers[layers > 0][kept]))]
+    return region_table(pieces[order], names[order])
+
+
+def _dissolved(pieces: Geometries, layers: Array) -> Pieces:
+    numbers = np.unique(layers)
+    unions = np.array([shapely.coverage_union_all(pieces[layers == number]) for number in numbers])
+    parts, owner = shapely.get_parts(repaired(unions), return_index=True)
+    return parts, numbers[owner]
+
+
+def _borders(pieces: Geometries) -> tuple[Array, Array, Array]:
+    """Each pair of neighbours, in both orders, and the length of their border."""
+    rings, piece_of_ring = shapely.get_rings(pieces, return_index=True)
+    corners, ring = shapely.get_coordinates(rings, return_index=True)
+    is_edge = ring[:-1] == ring[1:]
+    middle = (corners[:-1] + corners[1:])[is_edge].astype(np.int64) @ (1 << 32, 1)
+    order = middle.argsort()
+    piece, is_shared = piece_of_ring[ring[:-1][is_edge]][order], np.diff(middle[order]) == 0
+    one, other = piece[:-1][is_shared], piece[1:][is_shared]
+    pairs, lengths = np.unique(
+        np.append(one, other) * len(pieces) + np.append(other, one), return_counts=True
+    )
+    return pairs // len(pieces), pairs % len(pieces), lengths
+
+
+def _without_small_groups(pieces: Geometries, layers: Array, base: int, min_area: float) -> Array:
+    first, second, _ = _borders(pieces)
+    is_layer = (layers > 0) & (layers != base)
+    linked = is_layer[first] & is_layer[second]
+    group = lowest_connected(len(pieces), first[linked], second[linked])
+    return np.where(
+        is_layer & (np.bincount(group, shapely.area(pieces))[group] < min_area), base, layers
+    )
+
+
+def _without_small_patches(pieces: Geometries, layers: Array, min_area: float) -> Array:
+    first, second, lengths = _borders(pieces)
+    order = lengths.argsort(kind="stable")
+    first, second = first[order], second[order]
+    layers, is_small = layers.copy(), shapely.area(pieces) < min_area
+    # Large neighbours spread inwards, patch by patch. The longest border is written last.
+    while (joins := is_small[first] & ~is_small[second]).any():
+        layers[first[joins]] = layers[second[joins]]
+        is_small[first[joins]] = False
+    return layers
+
+
+def with_layers(
+    objects: geopandas.GeoDataFrame, regions: geopandas.GeoDataFrame, settings: LayerSettings
+) -> geopandas.GeoDataFrame:
+    """Each object gets the layer under its centroid, and the class that goes with it there."""
+    outlines = regions.geometry.to_numpy()
+    shapely.prepare(outlines)
+    region, row = shapely.STRtree(objects.centroid.to_numpy()).query(outlines, "intersects")
+    layer = np.full(len(objects), None, object)
+    layer[row] = regions["class"].to_numpy(object)[region]
+    old = objects["class"].to_numpy(object, na_value=None)
+    new = old.copy()
+    for name, by_layer in settings.class_by_layer.items():
+        for layer_name, new_name in by_layer.items():
+            new[(old == name) & (layer == layer_name)] = new_name
+    return objects.assign(**{"layer": layer, "class": new}).astype(
+        {"layer": "string", "class": "string"}
+    )
