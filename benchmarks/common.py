@@ -4,6 +4,7 @@ import argparse
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -39,6 +40,28 @@ def run_command(*arguments: object) -> Run:
         raise SystemExit(f"cellstrata {arguments[0]} failed")
     unit = 1 if sys.platform == "darwin" else 1024
     return Run(time.perf_counter() - start, usage.ru_maxrss * unit / 1e6)
+
+
+def segmented(dataset: Path, model: object, mpp: float, out: Path) -> Run:
+    images = sorted((dataset / "images").iterdir())
+    return run_command("segment", *images, "-o", out, "--mpp", mpp, "--model", model)
+
+
+def evaluated(dataset: Path, model: object, mpp: float, **options: object):
+    import cellstrata  # here, since a child's peak memory starts at its parent's
+
+    with tempfile.TemporaryDirectory() as out:
+        segmented(dataset, model, mpp, Path(out))
+        return cellstrata.evaluate(dataset, out, mpp=mpp, **options)
+
+
+def linked(dataset: Path, names: list[str], folder: Path) -> Path:
+    """A dataset of some of another's images."""
+    for path in dataset.glob("*/*"):
+        if path.stem in names:
+            (folder / path.parent.name).mkdir(parents=True, exist_ok=True)
+            (folder / path.parent.name / path.name).symlink_to(path.resolve())
+    return folder
 
 
 def write_mosaic(data: Path, path: Path, images_a_side: int) -> float:

@@ -12,9 +12,10 @@ from hypothesis import strategies as st
 
 from cellstrata.formats.label_image import from_label_maps
 from cellstrata.geometry import Box, moved
+from cellstrata.methods.decoder import Prediction, Windows
 from cellstrata.models.card import Card, ModelClass
 from cellstrata.pipeline.blocks import plan_blocks
-from cellstrata.pipeline.run import Job, stream_objects
+from cellstrata.pipeline.run import Job, Run
 from cellstrata.pipeline.stopwatch import Stopwatch
 from cellstrata.pipeline.workers import allowed_cores, start_workers
 from cellstrata.slides.slide import open_slide
@@ -24,7 +25,7 @@ class DarkSpots:
     """With `wobble`, each window places its objects a little differently."""
 
     card = Card(name="spots", mpp=0.5, classes=[ModelClass(name="spot")])
-    sha256, stride, margin = "", 16, 32
+    sha256, windows = "", Windows(16, 32)
 
     def __init__(self, wobble=0.0):
         self.wobble = wobble
@@ -33,13 +34,13 @@ class DarkSpots:
         found = from_label_maps(cv2.connectedComponents((pixels[..., 0] < 128).view("u1"))[1])
         shift = np.random.default_rng(pixels.sum()).uniform(-1, 1, 2) * self.wobble
         found.objects["geometry"] = moved(found.objects.geometry.to_numpy(), offset=shift)
-        return found
+        return Prediction(found.objects.assign(kind="nucleus"))
 
 
 def run(pixels, mpp, model, block_size, cores=2, progress=None):
     with open_slide(pixels, mpp) as slide, start_workers(cores) as workers:
         job = Job(slide, model, shapely.box(0, 0, *slide.size), block_size, Stopwatch())
-        return pd.concat(stream_objects(job, workers, progress), ignore_index=True)
+        return pd.concat(Run(job, workers, progress).objects(), ignore_index=True)
 
 
 @pytest.fixture(scope="module")

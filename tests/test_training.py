@@ -24,6 +24,7 @@ from cellstrata.models.card import read_card
 from cellstrata.models.model import SHIPPED, OnnxModel
 from cellstrata.training import loop, splitting, strata_batches
 from cellstrata.training.anchoring import anchor
+from cellstrata.training.optimiser import Schedule
 from cellstrata.training.preparing import prepare
 from cellstrata.training.recipe import Recipe, read_recipe
 from cellstrata.training.saving import save_network
@@ -232,7 +233,7 @@ def test_a_step_in_mixed_precision_moves_every_weight(recipe, monkeypatch):
     monkeypatch.setattr(loop, "half_precision", lambda device: torch.bfloat16)
     network = Strata(2, pretrained=False)
     before = [each.clone() for each in network.parameters()]
-    run = loop.Loop(network, batches_of(recipe()), 1e-3, loop.Budget(steps=1))
+    run = loop.Loop(network, batches_of(recipe()), Schedule(1e-3), loop.Budget(steps=1))
     assert len(list(run.steps())) == 1
     assert sum(run.take_losses().values()) > 0
     assert not any(map(torch.equal, before, network.parameters()))

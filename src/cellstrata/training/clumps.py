@@ -28,7 +28,8 @@ from cellstrata.training.warping import random_linear
 MIN_LONE_CELLS = 3
 RIM = 4
 MAX_COVERED = 0.25
-PLACING_TRIES = 12
+PLACING_TRIES = 8
+ROUGH_PX = 4
 TWO_NUCLEI_CHANCE = 0.03
 BARE_NUCLEUS_CHANCE = 0.25
 SCENE_DIAMETERS = 6
@@ -179,10 +180,13 @@ class Clumps:
     ) -> Array:
         """The shift, of several tried, whose largest overlap with an earlier cell is nearest to
         the one asked for. Overlap is the share of the smaller cell that the other covers."""
-        middle, diameter = centres(shapes[:1])[0], diameters(shapes)[0]
+        rough = shapely.simplify(
+            [each[0] for each in (shapes, *(one.shapes for one in placed))], ROUGH_PX
+        )
+        middle, diameter = centres(rough[:1])[0], diameters(rough)[0]
         if not placed:
             return np.asarray(self.side / 2 - middle)
-        cells = np.array([each.shapes[0] for each in placed])
+        cells, shapes = rough[1:], np.append(rough[:1], shapes[1:])
         nuclei = shapely.STRtree(np.concatenate([each.shapes[1:] for each in placed]))
         best, best_error = middle, np.inf
         for _ in range(PLACING_TRIES):
@@ -201,7 +205,7 @@ class Clumps:
             error += nuclei.query(tried[1:], "intersects").size
             if error < best_error:
                 best, best_error = offset, error
-            if error < 0.06:
+            if error < 0.08:
                 break
         return np.asarray(best)
 

@@ -14,7 +14,7 @@ from cellstrata.training.examples import Example
 from cellstrata.training.recipe import DatasetRecipe
 
 # Making a clump costs as much as several crops, so several are cut from each.
-CROPS_PER_CLUMP = 4
+CROPS_PER_CLUMP = 6
 
 
 @dataclass(frozen=True)

@@ -71,7 +71,7 @@ def _hovernet(card: Card, pretrained: bool) -> Trainable:
 
 LAYER_CANDIDATES = {"min_patch_um2": (50, 200, 500, 1000, 2000)}
 DETECTOR_CANDIDATES = {
-    "min_score": (0.3, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95),
+    "min_score": (0.1, 0.2, 0.3, 0.5, 0.7, 0.9),
     "mask": (0.4, 0.5, 0.6),
     "min_area_um2": (0, 5, 100, 200, 400),
 }

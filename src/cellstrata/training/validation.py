@@ -14,6 +14,7 @@ import numpy as np
 from cellstrata.geometry import Array, label_image
 from cellstrata.methods.decoder import Network
 from cellstrata.metrics.centroids import score_points
+from cellstrata.metrics.cytology import score_cells
 from cellstrata.metrics.matching import Overlaps
 from cellstrata.metrics.tally import Comparison, Tally, figures, per_image
 from cellstrata.models.card import Card
@@ -32,10 +33,13 @@ MAX_PIXELS = 5_000_000
 # A few images are soon overfitted, so a threshold moves only for a gain of this much.
 MIN_GAIN = 0.002
 LAYER_F1 = "layer F1"
+CELL_WEIGHT = 8
 
 
 def overall(scores: Scores) -> float:
-    return fmean(scores.values()) if scores else 0.0
+    """A model of cells is judged mostly by its cells."""
+    weights = [CELL_WEIGHT if "cell" in metric else 1 for _, metric in scores]
+    return fmean(scores.values(), weights) if scores else 0.0
 
 
 class Validation:
@@ -147,13 +151,22 @@ def _layer_tally(true: Array, regions: geopandas.GeoDataFrame, card: Card) -> Ta
 
 
 def _outline_tally(image: Comparison, role: str) -> Tally:
-    pairs = Overlaps(*image.shapes, *image.size).pairs()
-    name, objects = "cell PQ" if role == "cell" else "PQ", pairs.true_count + pairs.predicted_count
-    tally = {name: per_image(2 * pairs.iou.sum(), objects)}
+    if role == "cell":
+        # The challenge's matching, where a missed cell can cost its neighbour too.
+        pairs, name = score_cells(image).hits, "cell score"
+        assert pairs is not None
+        credit, objects = (
+            3 * pairs.iou / (1 + pairs.iou),
+            pairs.true_count + pairs.predicted_count / 2,
+        )
+    else:
+        pairs, name = Overlaps(*image.shapes, *image.size).pairs(), "PQ"
+        credit, objects = 2 * pairs.iou, pairs.true_count + pairs.predicted_count
+    tally = {name: per_image(credit.sum(), objects)}
     if image.classes:
         true, predicted = image.names
         agree = (true[pairs.true] == predicted[pairs.predicted]) | (true[pairs.true] == "")
-        tally[f"typed {name}"] = per_image(2 * pairs.iou[agree].sum(), objects)
+        tally[f"typed {name}"] = per_image(credit[agree].sum(), objects)
     return tally
 
 

@@ -23,7 +23,7 @@ LAYER_STRIDE = 2
 # Past the network's border: room for a nucleus that is centred at the block's edge.
 REACH_UM = 21
 # The steepest fall and rise that a tile of nuclei has, in units of a step from 0 to 1.
-GRADIENT_RANGE = (-1.9, 0.9)
+GRADIENT_RANGE = (-1.7, 1.1)
 
 
 class Decoding(LayerSettings):

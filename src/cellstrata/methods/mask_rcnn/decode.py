@@ -26,7 +26,7 @@ TRACED_SIDE = 56
 
 
 class Decoding(DecodingSettings):
-    min_score: float = Field(default=0.7, ge=0, le=1)
+    min_score: float = Field(default=0.5, ge=0, le=1)
     mask: float = Field(default=0.5, gt=0, lt=1)
     """The probability at which an outline is drawn."""
     min_area_um2: float = Field(default=0, ge=0)

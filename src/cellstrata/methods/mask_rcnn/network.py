@@ -19,7 +19,7 @@ from cellstrata.methods.trainable import Batch, Graph, Trainable
 
 SUPPRESSION_IN_TRAINING, SUPPRESSION_IN_USE = 0.9, 0.7
 MIN_OBJECTNESS = 0.3
-MIN_SCORE = 0.25
+MIN_SCORE = 0.1
 IMAGENET_MEAN, IMAGENET_DEVIATION = (123.7, 116.3, 103.5), (58.4, 57.1, 57.4)
 
 

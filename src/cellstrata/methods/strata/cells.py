@@ -22,6 +22,7 @@ SIDE_RANGE_UM = (24, 900)
 ROOM = 1.5
 """A fitted crop's side, over the cell's longer one."""
 MAX_FITS = 4
+BLUR = 1.0
 # Two nuclei of one cell lie no further apart, so both are prompted in any block that holds one.
 SIBLING_UM = 40
 CROPS_AT_ONCE = 16
@@ -85,7 +86,8 @@ class _Prompter:
                 for axes in ((), (1, 2), (1,), (2,))[:views]
             ]
             means.append(0.5 * np.tanh(0.5 * np.stack(seen)).mean(axis=0))
-        return np.concatenate(means)
+        # Where an edge is hidden the probability is flat, and the outline would be ragged.
+        return np.stack([cv2.GaussianBlur(each, (0, 0), BLUR) for each in np.concatenate(means)])
 
 
 def _outlined(prompter: _Prompter, near: Array, mpp: float, views: int) -> tuple[Geometries, Array]:
