@@ -34,7 +34,7 @@ class Best:
         self.step, self.score = -1, -1.0
         self._files: dict[str, bytes] = {}
 
-    def offer(self, candidate: Trainable | Path, step: int) -> Scores:
+    def offer(self, candidate: Trainable | Path, step: int, handicap: float = 0) -> Scores:
         """Scores a network, or a model folder that is to be kept as it is, in its saved form."""
         card = self.card.model_copy(update={"training_steps": step})
         with tempfile.TemporaryDirectory() as name:
@@ -47,8 +47,8 @@ class Best:
             model = open_model(folder)
             scores = self.validation.scores(model)
             # Without validation all are equal, and the last one is kept.
-            if overall(scores) > self.score or not scores:
-                self.step, self.score = step, overall(scores)
+            if overall(scores) - handicap > self.score or not scores:
+                self.step, self.score = step, overall(scores) - handicap
                 save_card(_with_scores(card, scores), folder)
                 self._files = {path.name: path.read_bytes() for path in folder.iterdir()}
                 copy_model(_with_scores(card, scores), folder, self.out)

@@ -19,6 +19,7 @@ from cellstrata.methods.trainable import Trainable
 from cellstrata.pipeline.workers import allowed_cores
 from cellstrata.training.optimiser import Schedule, make_optimisers
 from cellstrata.training.trainers import MakeBatch
+from cellstrata.training.weights import move_towards
 
 AVERAGED_STEPS = 300
 MAX_LOADERS = 32
@@ -125,22 +126,10 @@ class Loop:
             self.scaler.step(optimiser)
             optimiser.zero_grad()
         self.scaler.update()
-        self._update_average()
+        # Early on the average is short, so that the untrained start does not linger in it.
+        move_towards(self.average, self.network, 1 / min(AVERAGED_STEPS, 1 + self.step / 10))
         for name, term in terms.items():
             self._losses[name].append(term.detach())
-
-    @torch.no_grad()
-    def _update_average(self) -> None:
-        """Early on the average is short, so that the untrained start does not linger in it."""
-        means, values = (
-            [
-                each
-                for each in (*network.parameters(), *network.buffers())
-                if each.is_floating_point()
-            ]
-            for network in (self.average, self.network)
-        )
-        torch._foreach_lerp_(means, values, 1 / min(AVERAGED_STEPS, 1 + self.step / 10))
 
     def take_losses(self) -> dict[str, float]:
         """Their means since the last call. Reading them waits for the GPU, so it is done seldom."""

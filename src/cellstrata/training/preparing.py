@@ -35,6 +35,8 @@ class Prepared:
     sampler: Sampler
     crops: CropSettings
     schedule: Schedule
+    is_tuning: bool
+    """The starting model has every part already."""
 
     @property
     def card(self) -> Card:
@@ -102,7 +104,8 @@ def prepare(recipe: Recipe, start: Card | None, report: Report) -> Prepared:
         0.5 * defaults.as_published if recipe.frozen_share is None else recipe.frozen_share
     )
     schedule = Schedule(rate, frozen_share, defaults.as_published)
-    return Prepared(Sampler(loaded, _clumps(examples, recipe, card, report)), crops, schedule)
+    sampler = Sampler(loaded, _clumps(examples, recipe, card, report))
+    return Prepared(sampler, crops, schedule, is_tuning)
 
 
 def _opened(recipe: DatasetRecipe, report: Report) -> Dataset:

@@ -1,5 +1,6 @@
 """From a recipe to a model folder."""
 
+import copy
 import math
 from pathlib import Path
 from time import monotonic
@@ -20,8 +21,8 @@ from cellstrata.training.preparing import Prepared, Report, prepare
 from cellstrata.training.recipe import Recipe
 from cellstrata.training.run_folder import RunFolder, fingerprint
 from cellstrata.training.trainers import TRAINERS
-from cellstrata.training.validation import Scores, Validation, open_model
-from cellstrata.training.weights import read_network, take_over
+from cellstrata.training.validation import Scores, Validation, open_model, overall
+from cellstrata.training.weights import halfway, read_network, take_over
 
 DEFAULT_MINUTES = {"from an encoder": 30, "from a model": 10}
 SAVE_EVERY_SECONDS = 20
@@ -56,12 +57,9 @@ def train_model(recipe: Recipe, out: Path, report: Report) -> None:
             TRAINERS[card.method].batches(prepared.sampler, prepared.crops), recipe.seed
         )
         best = Best(out, folder.path, card, Validation(datasets, card), batches, start_folder)
-        run = _Run(
-            Loop(network, batches, prepared.schedule, _budget(recipe, prepared)),
-            best,
-            folder,
-            report,
-        )
+        loop = Loop(network, batches, prepared.schedule, _budget(recipe, prepared))
+        may_forget = prepared.is_tuning and best.validation.scenes
+        run = _Run(loop, best, folder, report, copy.deepcopy(loop.average) if may_forget else None)
         if state:
             run.restore(state)
         elif start and start_folder:
@@ -115,7 +113,10 @@ def _budget(recipe: Recipe, prepared: Prepared) -> Budget:
 
 
 class _Run:
-    def __init__(self, loop: Loop, best: Best, folder: RunFolder, report: Report) -> None:
+    def __init__(
+        self, loop: Loop, best: Best, folder: RunFolder, report: Report, start: Trainable | None
+    ) -> None:
+        self._start = start
         self.loop, self.best, self.folder, self.report = loop, best, folder, report
         self.history: History = []
         self._saved_at = self._validate_after = monotonic()
@@ -157,7 +158,15 @@ class _Run:
 
     def checkpoint(self, candidate: Trainable | Path) -> None:
         began, losses = monotonic(), self.loop.take_losses()
-        scores = self.best.offer(candidate, self.loop.step)
+        best, step = self.best, self.loop.step
+        if self._start is None or isinstance(candidate, Path) or not step:
+            scores = best.offer(candidate, step)
+        else:  # the whole way is taken only where it is clearly better
+            scores = max(
+                best.offer(halfway(self._start, candidate), step),
+                best.offer(candidate, step, best.validation.margin),
+                key=overall,
+            )
         self._validated_step = self.loop.step
         self._validate_after = began + (monotonic() - began) / MAX_VALIDATING_SHARE
         self._record(losses, scores)

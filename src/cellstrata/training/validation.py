@@ -30,8 +30,8 @@ Scores = dict[tuple[str, str], float]
 
 # In the model's pixels, for each dataset. More would make checkpoints slow, and tell little more.
 MAX_PIXELS = 5_000_000
-# A few images are soon overfitted, so a threshold moves only for a gain of this much.
-MIN_GAIN = 0.002
+# A gain on one image says little about the next, so it must exceed this over the number of images.
+CHANCE_GAIN, MIN_GAIN = 0.06, 0.002
 LAYER_F1 = "layer F1"
 CELL_WEIGHT = 8
 
@@ -54,6 +54,11 @@ class Validation:
             self.scenes += [
                 (dataset.recipe.name, Scene(each, card.mpp)) for each in held_out[:count]
             ]
+
+    @property
+    def margin(self) -> float:
+        """A smaller gain is taken for chance."""
+        return max(MIN_GAIN, CHANCE_GAIN / max(len(self.scenes), 1))
 
     def scores(self, model: OnnxModel) -> Scores:
         tallies: dict[str, list[Tally]] = defaultdict(list)
@@ -83,7 +88,7 @@ class Validation:
                 card.decoding = start | {name: value}
                 tries[value] = self.scores(model)
             value = max(sorted(tries), key=lambda each: overall(tries[each]))
-            is_better = overall(tries[value]) > overall(best) + MIN_GAIN
+            is_better = overall(tries[value]) > overall(best) + self.margin
             card.decoding, best = (
                 (start | {name: value}, tries[value]) if is_better else (start, best)
             )

@@ -1,5 +1,6 @@
 """Start a network from another model's weights."""
 
+import copy
 from pathlib import Path
 
 import torch
@@ -38,3 +39,19 @@ def take_over(network: Trainable, card: Card, start: Trainable, start_card: Card
             rows = [known.get(name.casefold(), blocks[leading:].mean(0)) for name in new]
             weights[key] = torch.cat([*blocks[:leading], *rows])
     network.load_state_dict(weights, strict=False)
+
+
+@torch.no_grad()
+def move_towards(network: Trainable, target: Trainable, share: float) -> None:
+    own, wanted = (
+        [each for each in (*one.parameters(), *one.buffers()) if each.is_floating_point()]
+        for one in (network, target)
+    )
+    torch._foreach_lerp_(own, wanted, share)
+
+
+def halfway(start: Trainable, trained: Trainable) -> Trainable:
+    """Keeps most of what a few images teach, and most of what they would make it forget."""
+    network = copy.deepcopy(start)
+    move_towards(network, trained, 0.5)
+    return network
