@@ -1,48 +1,39 @@
-"""Score the installed command on the test splits, at the labels' own resolution."""
+"""Score a model on the test splits, at the labels' own resolution."""
 
-import tempfile
-from pathlib import Path
-from statistics import fmean
-
-from common import parser, run_command
-
-import cellstrata
-from cellstrata.formats.labels import read_labels
-from cellstrata.metrics.matching import match
-from cellstrata.training.examples import labelled_images
+from common import evaluated, listed, parser
 
 CONSEP_CLASSES = {"1": "other", "2": "inflammatory", "3": "epithelial", "4": "stromal"}
-
-
-def score(split: Path, model: str) -> str:
-    files = labelled_images(split)
-    scores, types = [], []
-    with tempfile.TemporaryDirectory() as out:
-        images = [image for image, _ in files]
-        run_command("segment", *images, "-o", out, "--mpp", 0.25, "--model", model)
-        for image, labels in files:
-            result, truth = cellstrata.load(Path(out, image.stem)), read_labels(labels).objects
-            found, slide = result.objects, result.run.slide
-            pairs = match(
-                truth.geometry.to_numpy(), found.geometry.to_numpy(), slide.width, slide.height
-            )
-            scores.append((pairs.panoptic_quality, pairs.detection_quality, pairs.iou.mean()))
-            true_types = truth["class"].iloc[pairs.true].dropna().map(CONSEP_CLASSES)
-            types += zip(true_types, found["class"].iloc[pairs.predicted], strict=False)
-    pq, dq, sq = (fmean(column) for column in zip(*scores, strict=True))
-    line = f"PQ {pq:.3f}, DQ {dq:.3f}, SQ {sq:.3f}, means over {len(files)} images"
-    for name in CONSEP_CLASSES.values() if types else ():
-        right = [found == name for true, found in types if true == name]
-        line += f"\n  {name}: {fmean(right):.0%} of {len(right):,} matched nuclei typed right"
-    return line
+SETS = {
+    "monuseg": (0.25, {}),
+    "consep": (0.25, {"classes": CONSEP_CLASSES}),
+    "cpm17": (0.25, {}),
+    "cpm17-objects": (0.25, {"protocol": "objects"}),
+    "brca-m2c": (0.5, {"protocol": "points", "classes": {"lymphocyte": "inflammatory"}}),
+    "glas": (0.62, {"protocol": "layers", "classes": {"unclassified": "gland"}}),
+    "skin-layers": (
+        0.4,
+        {
+            "protocol": "layers",
+            "classes": {
+                "#e0e0e0": "keratin",
+                "#7030a0": "epidermis",
+                "#ffacff": "junction",
+                "#beff00": "dermis",
+            },
+        },
+    ),
+}
 
 
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--model", default="nuclei")
+    arguments.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS)[:5])
     options = arguments.parse_args()
-    for name in ("monuseg", "consep", "cpm17"):
-        print(f"{name} test: {score(options.data / name / 'test', options.model)}")
+    for name in options.sets:
+        mpp, settings = SETS[name]
+        split = options.data / name.removesuffix("-objects") / "test"
+        print(f"{name} test: {listed(evaluated(split, options.model, mpp, **settings).summary)}")
 
 
 if __name__ == "__main__":

@@ -55,6 +55,14 @@ def evaluated(dataset: Path, model: object, mpp: float, **options: object):
         return cellstrata.evaluate(dataset, out, mpp=mpp, **options)
 
 
+def listed(figures: dict) -> str:
+    return ", ".join(
+        f"{name} ({listed(value)})" if isinstance(value, dict) else f"{name} {value:.3f}"
+        for name, value in figures.items()
+        if value is not None
+    )
+
+
 def linked(dataset: Path, names: list[str], folder: Path) -> Path:
     """A dataset of some of another's images."""
     for path in dataset.glob("*/*"):

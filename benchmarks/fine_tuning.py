@@ -1,4 +1,4 @@
-"""What three minutes on four images of an unseen source gain, and what a model's own output teaches.
+"""What three minutes on four images of an unseen source gain, and what a student learns.
 
 The base model must not have seen TNBC: train recipes/nuclei.toml without that dataset.
 """

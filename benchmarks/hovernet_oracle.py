@@ -74,17 +74,15 @@ def decoding(python: str, folder: Path, data: Path) -> None:
             if mpp == 0.25:
                 np.save(folder / f"maps-{number}.npy", maps)
                 ours.append(found)
-        print(
-            f"True maps at {mpp} µm/px: PQ {fmean(scores):.3f}, {seconds / len(truths) * 16:.1f} s/mm² on one core"
-        )
+        cost = seconds / len(truths) * 16
+        print(f"True maps at {mpp} µm/px: PQ {fmean(scores):.3f}, {cost:.1f} s/mm² on one core")
     oracle(python, "decode", folder)
     theirs = [
         from_label_maps(np.load(folder / f"ids-{n}.npy")).objects.geometry.to_numpy()
         for n in range(len(ours))
     ]
-    print(
-        f"Against TIAToolbox's decoding: PQ {fmean(match(a, b, 1000, 1000).panoptic_quality for a, b in zip(theirs, ours, strict=True)):.3f}"
-    )
+    scores = [match(*pair, 1000, 1000).panoptic_quality for pair in zip(theirs, ours, strict=True)]
+    print(f"Against TIAToolbox's decoding: PQ {fmean(scores):.3f}")
 
 
 def speed(python: str, folder: Path, pixels: np.ndarray) -> None:
@@ -97,14 +95,13 @@ def speed(python: str, folder: Path, pixels: np.ndarray) -> None:
     start = time.perf_counter()
     logits = network(pixels[None, :side, :side].copy())[0][0]
     ours = (time.perf_counter() - start) / (core * 0.5e-3) ** 2
-    print(
-        f"TIAToolbox {theirs:.0f} s/mm², cellstrata {ours:.0f} s/mm²: {theirs / ours:.2f} times as fast"
-    )
+    print(f"TIAToolbox {theirs:.0f} s/mm², cellstrata {ours:.0f}: ratio {theirs / ours:.2f}")
     tiled = np.load(folder / "tiled.npy")
     whole = (1 / (1 + np.exp(logits[0] - logits[1])))[: len(tiled), : len(tiled)]
     moved_by, flipped = np.abs(whole - tiled), np.mean((whole > 0.5) != (tiled > 0.5))
     print(
-        f"Nuclear probability moves by {moved_by.mean():.4f} (most {moved_by.max():.3f}); {flipped:.2%} of pixels flip"
+        f"Nuclear probability moves by {moved_by.mean():.4f} (most {moved_by.max():.3f}); "
+        f"{flipped:.2%} of pixels flip"
     )
 
 

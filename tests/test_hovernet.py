@@ -179,7 +179,7 @@ def test_true_maps_decode_to_their_nuclei(side, settings, data):
 
 
 def test_the_published_rate_falls_halfway_through_each_phase():
-    schedule = Schedule(1e-4, 0.5, as_published=True)
+    schedule = Schedule(1e-4, 0.5, "adam")
     assert [schedule.rate(0, spent) for spent in (0.1, 0.3, 0.6, 0.8)] == pytest.approx(
         [1e-4, 1e-5] * 2
     )

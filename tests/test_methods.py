@@ -7,6 +7,7 @@ import tifffile
 import torch
 from helpers import per_cm, write_features
 from PIL import Image
+from torchvision.models.detection.image_list import ImageList
 
 import cellstrata
 from cellstrata.geometry import covered_mask
@@ -74,6 +75,27 @@ def test_mask_rcnn_at_paper_size_takes_a_step(tmp_path):
     assert loop.network.proposer.nms_thresh == 0.9
 
 
+def test_cell_rcnn_at_paper_size_has_six_terms_and_the_published_settings(tmp_path):
+    folder = write_dataset(tmp_path / "set", NUCLEI, 96)
+    loop = loop_of(folder, 1, method="cell-rcnn", size="paper", batch_size=1, crop_size=128)
+    network, settings = loop.network, loop.optimisers[0].defaults
+    assert (settings["lr"], settings["momentum"], settings["weight_decay"]) == (2e-3, 0.9, 1e-4)
+    assert (len(network.backbone.layer3), network.heads.nms_thresh) == (23, 0.3)
+    assert network.heads.fg_bg_sampler.batch_size_per_image == 400
+    network.heads.fg_bg_sampler.batch_size_per_image = 32
+    parts = network.backbone.conv1.weight, network.semantic.sides[3][0].paths[0][0].weight
+    before = [each.clone() for each in parts]
+    list(loop.steps())
+    assert len(loop.take_losses()) == 6
+    assert not any(map(torch.equal, before, parts))
+
+    levels = [torch.zeros(1, 1, side, side) for side in (32, 16, 8, 4, 2)]
+    (anchors,) = network.proposer.anchor_generator(ImageList(None, [(128, 128)]), levels)
+    squares = anchors[1::3]
+    assert (squares[:, 2] - squares[:, 0]).unique().tolist() == [8, 16, 32, 64, 128]
+    assert squares[1, 0] - squares[0, 0] == 2 * 4
+
+
 def test_hovernet_at_paper_size_has_eight_terms_and_two_phases(tmp_path):
     features = [*NUCLEI, (disc(34, 34, 4), "other"), BAND]
     loop = loop_of(
@@ -104,6 +126,12 @@ def test_hovernet_at_paper_size_has_eight_terms_and_two_phases(tmp_path):
             ["nuclei", "layers"],
         ),
         (CELLS, 192, 'method = "mask-rcnn"\nsteps = 120\ncrop_size = 96\nmpp = 1.0', ["cytology"]),
+        (
+            [*NUCLEI, BAND],
+            96,
+            'method = "cell-rcnn"\nsteps = 100\ncrop_size = 64\nmpp = 0.5',
+            ["nuclei", "layers"],
+        ),
         (CELLS, 192, "steps = 100\ncrop_size = 64\ncells_per_batch = 4", ["nuclei", "cytology"]),
         ([BAND], 96, "steps = 80\ncrop_size = 64\narchitecture = {layer_zoom = 1}", ["layers"]),
         (
@@ -113,13 +141,14 @@ def test_hovernet_at_paper_size_has_eight_terms_and_two_phases(tmp_path):
             ["nuclei"],
         ),
     ],
-    ids=["hovernet-plus", "mask-rcnn", "strata cells", "strata layers", "dist"],
+    ids=["hovernet-plus", "mask-rcnn", "cell-rcnn", "strata cells", "strata layers", "dist"],
 )
 def test_each_method_overfits_one_image(features, side, settings, protocols, tmp_path):
     folder = write_dataset(tmp_path / "set", features, side)
     roles = {"band": "region"} if BAND in features else {}
     (tmp_path / "recipe.toml").write_text(
-        f"{settings}\npretrained = false\nbatch_size = 4\ncheckpoint_every = 999\nclumps = {{share = 0}}\n"
+        f"{settings}\npretrained = false\nbatch_size = 4\ncheckpoint_every = 999\n"
+        "clumps = {share = 0}\n"
         '[[datasets]]\npath = "set"\nmpp = 0.5\nvalidation = []\nrest = "background"'
     )
     model = cellstrata.train(tmp_path / "recipe.toml", tmp_path / "model", roles=roles)
@@ -136,9 +165,10 @@ def test_each_method_overfits_one_image(features, side, settings, protocols, tmp
 
 
 def test_layers_are_added_to_a_model_whose_nuclei_stay_as_they_are(tmp_path):
-    folder = write_dataset(tmp_path / "set", [(disc(100, 100, 70), "tumour")], 256, "ab")
+    write_dataset(tmp_path / "set", [(disc(100, 100, 70), "tumour")], 256, "ab")
     (tmp_path / "recipe.toml").write_text(
-        'from = "nuclei"\npretrained = false\nsteps = 1\nbatch_size = 2\n[[datasets]]\npath = "set"\nmpp = 0.5'
+        'from = "nuclei"\npretrained = false\nsteps = 1\nbatch_size = 2\n'
+        '[[datasets]]\npath = "set"\nmpp = 0.5'
     )
     model = cellstrata.train(tmp_path / "recipe.toml", tmp_path / "model")
     assert "tumour" in read_card(model).layer_names

@@ -13,6 +13,9 @@ from cellstrata.geometry import Array, Geometries, Point, lie_in, polygonal, sna
 BATCH_ROWS = 20_000
 # The regions of a model without layers, and the layer of the tissue that is no other one.
 TISSUE, OTHER_TISSUE = "tissue", "other tissue"
+# The one region class of a panoptic model that has learnt no layers.
+OBJECT_AREA = "object area"
+NO_LAYERS = (TISSUE, OBJECT_AREA)
 
 Names = Sequence[str | None] | Array
 

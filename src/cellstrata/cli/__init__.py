@@ -110,7 +110,8 @@ def train(
         str | None, typer.Option("--from", help="A model to start from, such as nuclei.")
     ] = None,
     method: Annotated[
-        str | None, typer.Option(help="strata, hovernet-plus or mask-rcnn. [default: strata]")
+        str | None,
+        typer.Option(help="strata, hovernet-plus, mask-rcnn or cell-rcnn. [default: strata]"),
     ] = None,
     size: Annotated[str | None, typer.Option(help="small or paper. [default: small]")] = None,
     minutes: Annotated[

@@ -8,7 +8,7 @@ from cellstrata.datasets.roles import ASSUMED_MPP
 from cellstrata.datasets.sparseness import is_small, tissue_of
 from cellstrata.geometry import Box, polygonal
 from cellstrata.metrics.layers import BACKGROUND, UNNAMED
-from cellstrata.segmentation import TISSUE, Segmentation, object_table, region_table
+from cellstrata.segmentation import NO_LAYERS, Segmentation, object_table, region_table
 
 # The HoVer-Net+ paper's patches: 256 px at 20x, with some drawn layer and this much tissue.
 PATCH_UM = 128
@@ -16,11 +16,11 @@ MIN_TISSUE_SHARE = 0.1
 
 
 def has_layers(labels: Segmentation) -> bool:
-    return bool((labels.regions["class"].fillna(UNNAMED) != TISSUE).any())
+    return not labels.regions["class"].isin(NO_LAYERS).all()
 
 
 def layer_coverage(each: LabelledImage, whole: bool) -> shapely.Geometry:
-    """Boxes and the regions themselves; on a slide without boxes, the patches that touch a region."""
+    """Boxes and the regions; on a slide without boxes, the patches that touch a region."""
     labels = each.labels
     assert labels.coverage is not None and labels.size is not None
     drawn = shapely.union_all(labels.regions.geometry.to_numpy())
@@ -32,7 +32,9 @@ def layer_coverage(each: LabelledImage, whole: bool) -> shapely.Geometry:
     if drawn.is_empty:
         return shapely.Polygon()
     side = round(PATCH_UM / (labels.mpp or ASSUMED_MPP))
-    patches = shapely.box(*np.transpose(list(Box.around(*drawn.bounds, multiple=side).tiles(side))))
+    left, top, right, bottom = drawn.bounds
+    grid = Box.around(left, top, right, bottom, side)
+    patches = shapely.box(*np.transpose(list(grid.tiles(side))))
     shapely.prepare(drawn)
     patches = patches[shapely.intersects(drawn, patches)]
     is_rim = ~shapely.contains(drawn, patches)
@@ -53,5 +55,5 @@ def layer_labels(each: LabelledImage, whole: bool, rest: str) -> Segmentation:
         shapes.append(polygonal((tissue_of(each) & coverage) - shapely.union_all(shapes)))
         names.append(rest)
     regions = region_table(shapes, names)
-    regions = regions[~regions.is_empty & ~regions["class"].isin([BACKGROUND, TISSUE])]
+    regions = regions[~regions.is_empty & ~regions["class"].isin([BACKGROUND, *NO_LAYERS])]
     return labels.changed(objects=object_table(), regions=regions, coverage=coverage)

@@ -26,6 +26,8 @@ class Architecture(BaseModel):
     layer_network: Literal["strata", "deeplabv3"] = "strata"
     kernel: Literal[3, 5] = 3
     """hovernet-plus: the side of the decoders' kernels, which the first HoVer-Net had as 5."""
+    semantic: bool = True
+    """cell-rcnn: without its semantic branch, it is the detector alone."""
 
 
 class Windows(NamedTuple):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from cellstrata.geometry import Array, Box
+from cellstrata.methods.cell_rcnn import decode as cell_rcnn
 from cellstrata.methods.decoder import MAIN_NETWORK, DecodingSettings, Prediction, Setup, Windows
 from cellstrata.methods.hovernet import decode as hovernet
 from cellstrata.methods.mask_rcnn import decode as mask_rcnn
@@ -30,6 +31,12 @@ METHODS = {
         hovernet.Decoding,
         hovernet.windows,
         dict.fromkeys(("nucleus", "region"), MAIN_NETWORK),
+    ),
+    "cell-rcnn": Method(
+        cell_rcnn.decode,
+        cell_rcnn.Decoding,
+        cell_rcnn.windows,
+        dict.fromkeys(("nucleus", "cell", "region"), MAIN_NETWORK),
     ),
     "mask-rcnn": Method(
         mask_rcnn.decode,

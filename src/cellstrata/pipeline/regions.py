@@ -23,7 +23,7 @@ from cellstrata.geometry import (
 )
 from cellstrata.methods.layers import LayerSettings
 from cellstrata.methods.strata.linking import lowest_connected
-from cellstrata.segmentation import OTHER_TISSUE, region_table
+from cellstrata.segmentation import NO_LAYERS, OTHER_TISSUE, region_table
 
 # In cells of the grid. It takes off the stairs of the pixels and little more.
 TOLERANCE = 1.1
@@ -133,6 +133,7 @@ def with_layers(
     objects: geopandas.GeoDataFrame, regions: geopandas.GeoDataFrame, settings: LayerSettings
 ) -> geopandas.GeoDataFrame:
     """Each object gets the layer under its centroid, and the class that goes with it there."""
+    regions = regions[~regions["class"].isin(NO_LAYERS)]
     outlines = regions.geometry.to_numpy()
     shapely.prepare(outlines)
     region, row = shapely.STRtree(objects.centroid.to_numpy()).query(outlines, "intersects")

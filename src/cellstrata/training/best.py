@@ -29,8 +29,8 @@ class Best:
         self._start = start
         self.out, self.pictures, self.card, self.validation = out, pictures, card, validation
         self._samples = [batches[step] for step in range(CALIBRATION_BATCHES)]
-        has_objects = any(scene.example.is_of("objects") for _, scene in validation.scenes)
-        self._tuned = [role for role in card.classes_by_role if has_objects or role == "region"]
+        are_layers = {scene.example.layers is not None for _, scene in validation.scenes}
+        self._tuned = [role for role in card.classes_by_role if (role == "region") in are_layers]
         self.step, self.score = -1, -1.0
         self._files: dict[str, bytes] = {}
 

@@ -4,10 +4,11 @@ import numpy as np
 from numpy.random import Generator
 
 from cellstrata.geometry import Array, covered_pixels
+from cellstrata.methods.decoder import UNKNOWN
 from cellstrata.methods.prompts import GLASS
 from cellstrata.training import stains
 from cellstrata.training.examples import Example
-from cellstrata.training.sampling import CropSettings, Sampler
+from cellstrata.training.sampling import CropSettings, Sampler, layer_crop, stack
 from cellstrata.training.warping import random_warp
 
 MIN_PIXELS = 12
@@ -45,10 +46,30 @@ class DetectorBatches:
             size - down[:, ::-1].argmax(1),
         ]
         density = stains.restained(stains.to_density(pixels), random)
-        return {
+        types = example.types[rows[visible]]
+        return self._maps(masks, types) | {
             "pixels": self.settings.scanned(density, random)[None],
             "counts": np.array([len(masks)]),
             "boxes": np.column_stack(edges).astype(np.float32),
-            "labels": example.types[rows[visible]].clip(0).astype(np.int64) + 1,
+            "labels": types.clip(0).astype(np.int64) + 1,
             "masks": masks,
         }
+
+    def _maps(self, masks: Array, types: Array) -> dict[str, Array]:
+        return {}
+
+
+class PanopticBatches(DetectorBatches):
+    """With the semantic map of each crop, and with crops of layers where a dataset has them."""
+
+    def __call__(self, random: Generator) -> dict[str, Array]:
+        batch, settings = super().__call__(random), self.settings
+        if self.sampler.has("layers"):
+            examples = self.sampler.draw(settings.batch_size, random, "layers")
+            batch |= stack([layer_crop(each, settings, random) for each in examples])
+        return batch
+
+    def _maps(self, masks: Array, types: Array) -> dict[str, Array]:
+        classes = (masks * (types.clip(0) + 1)[:, None, None]).max(axis=0, initial=0)
+        is_untyped = masks[types == UNKNOWN].any(axis=0)
+        return {"things": classes[None].astype(np.int64), "is_untyped": is_untyped[None]}

@@ -23,7 +23,8 @@ class HoverBatches:
     def __call__(self, random: Generator) -> dict[str, Array]:
         """With both kinds of label, each has half of the batch."""
         kinds = [kind for kind in ("objects", "layers") if self.sampler.has(kind)]
-        pixels, batch = [], {}
+        pixels = []
+        batch: dict[str, Array] = {}
         for kind in kinds:
             examples = self.sampler.draw(
                 max(1, self.settings.batch_size // len(kinds)), random, kind

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +10,9 @@ from torch import Tensor, nn
 WARM_UP_STEPS, WARM_UP_SHARE = 100, 0.15
 DECAY_SHARE = 0.6
 WEIGHT_DECAY = 0.05
+
+Optimiser = Literal["muon", "adam", "sgd"]
+"""The last two are HoVer-Net's and Cell R-CNN's, as published."""
 
 
 class ConvolutionMuon(torch.optim.Optimizer):
@@ -51,12 +54,11 @@ class Schedule:
     learning_rate: float
     frozen_share: float = 0
     """The encoder stays as it is for this share of the budget."""
-    as_published: bool = False
-    """HoVer-Net's: Adam, whose rate falls to a tenth halfway through each phase."""
+    optimiser: Optimiser = "muon"
 
     def rate(self, step: int, spent: float) -> float:
-        """Else warm up, hold, and fall to zero as the share that is spent reaches 1."""
-        if self.as_published:
+        """Warm up, hold, and fall to zero as the share that is spent reaches 1."""
+        if self.optimiser == "adam":  # HoVer-Net's falls to a tenth halfway through each phase
             start, stop = (
                 (0, self.frozen_share) if spent < self.frozen_share else (self.frozen_share, 1)
             )
@@ -67,7 +69,9 @@ class Schedule:
 
 def make_optimisers(network: nn.Module, schedule: Schedule) -> list[torch.optim.Optimizer]:
     learning_rate = schedule.learning_rate
-    if schedule.as_published:
+    if schedule.optimiser == "sgd":
+        return [torch.optim.SGD(network.parameters(), learning_rate, 0.9, weight_decay=1e-4)]
+    if schedule.optimiser == "adam":
         return [torch.optim.Adam(network.parameters(), learning_rate, fused=True)]
     kernels: list[Tensor] = []
     others: list[Tensor] = []

@@ -9,9 +9,10 @@ from pydantic import ValidationError
 from cellstrata.datasets.dataset import Dataset, LabelledImage
 from cellstrata.datasets.layer_labels import has_layers
 from cellstrata.errors import CellstrataError, cause_of
+from cellstrata.methods.decoder import Architecture
 from cellstrata.methods.table import METHODS
 from cellstrata.models.card import Card, ModelClass, TrainingData
-from cellstrata.segmentation import OTHER_TISSUE
+from cellstrata.segmentation import OBJECT_AREA, OTHER_TISSUE
 from cellstrata.training.recipe import DatasetRecipe, Head, Recipe
 from cellstrata.training.trainers import TRAINERS, Defaults
 
@@ -100,16 +101,19 @@ def plan_card(
         classes += [
             ModelClass.model_validate({"name": name, "role": role}) for name in names or [role]
         ]
+    architecture = recipe.architecture or (start.architecture if start else Architecture())
     terms = [recipe.terms or (start.terms if start else "")]
     terms += [each.teacher[1] for data in datasets for each in data.images if each.teacher]
     decoding = (start.decoding if start else {}) | (
         classes_by_layer(classes) if method == "hovernet-plus" else {}
     )
+    if method == "cell-rcnn":
+        classes, decoding = _panoptic(classes, decoding, architecture, recipe)
     fields = {
         **recipe.model_dump(include={"name", "description"}),
         "method": method,
         "size": size,
-        "architecture": recipe.architecture or (start.architecture if start else {}),
+        "architecture": architecture,
         "mpp": recipe.mpp or (base.mpp if base else defaults.mpp),
         "classes": classes,
         "decoding": decoding | recipe.decoding,
@@ -120,8 +124,26 @@ def plan_card(
         return Card.model_validate(fields), defaults
     except ValidationError as error:
         raise CellstrataError(
-            f"The recipe's `decoding` is not valid ({cause_of(error)}); docs/models.md lists the keys."
+            f"The recipe's `decoding` is not valid ({cause_of(error)}); "
+            "docs/models.md lists the keys."
         ) from None
+
+
+def _panoptic(
+    classes: list[ModelClass], decoding: dict[str, Any], architecture: Architecture, recipe: Recipe
+) -> tuple[list[ModelClass], dict[str, Any]]:
+    """Without layers, the regions are what the semantic map takes for objects."""
+    are_layers = {each.role == "region" for each in classes}
+    if True in are_layers and not (architecture.semantic and False in are_layers):
+        raise CellstrataError(
+            f"{recipe.datasets[0].path} has regions, which cell-rcnn learns only beside outlined "
+            "objects and with its semantic branch; add those, or give --method strata."
+        )
+    if not architecture.semantic:  # the heads know no classes
+        return [ModelClass(name=classes[0].role, role=classes[0].role)], decoding
+    if True in are_layers:
+        return classes, decoding
+    return [*classes, ModelClass(name=OBJECT_AREA, role="region")], decoding | {"min_patch_um2": 0}
 
 
 def classes_by_layer(classes: list[ModelClass]) -> dict[str, Any]:
@@ -146,7 +168,8 @@ def _roles(recipe: Recipe, method: str, start: Card | None) -> list[str]:
     }
     if TRAINERS[method].has_parts:
         return [role for role in has if has[role] or role in before]
-    return ["cell"] if has["cell"] else [role for role in has if has[role]]
+    has["nucleus"] &= not has["cell"]
+    return [role for role in has if has[role]]
 
 
 def _found_classes(recipe: Recipe, datasets: list[Dataset], role: str) -> list[str]:

@@ -97,13 +97,12 @@ def prepare(recipe: Recipe, start: Card | None, report: Report) -> Prepared:
     )
     # A trained network needs smaller steps, unless it has a whole new part to learn.
     is_tuning = start is not None and start.classes_by_role.keys() == card.classes_by_role.keys()
-    rate = recipe.learning_rate or defaults.learning_rate / (
-        4 if is_tuning and not defaults.as_published else 1
+    slowing = 4 if is_tuning and defaults.optimiser == "muon" else 1
+    schedule = Schedule(
+        recipe.learning_rate or defaults.learning_rate / slowing,
+        defaults.frozen_share if recipe.frozen_share is None else recipe.frozen_share,
+        defaults.optimiser,
     )
-    frozen_share = (
-        0.5 * defaults.as_published if recipe.frozen_share is None else recipe.frozen_share
-    )
-    schedule = Schedule(rate, frozen_share, defaults.as_published)
     sampler = Sampler(loaded, _clumps(examples, recipe, card, report))
     return Prepared(sampler, crops, schedule, is_tuning)
 

@@ -10,8 +10,9 @@ from cellstrata.geometry import Array
 from cellstrata.models.card import Card
 from cellstrata.training import stains
 from cellstrata.training.clumps import Clumps
-from cellstrata.training.examples import Example
+from cellstrata.training.examples import Example, layer_mpp
 from cellstrata.training.recipe import DatasetRecipe
+from cellstrata.training.warping import random_warp
 
 # Making a clump costs as much as several crops, so several are cut from each.
 CROPS_PER_CLUMP = 6
@@ -85,6 +86,12 @@ def _pools(datasets: list[Examples], kind: str) -> list[_Pool]:
                 _Pool(number, dataset.recipe.share, list(examples), weights / weights.sum())
             )
     return pools
+
+
+def layer_crop(example: Example, settings: CropSettings, random: Generator) -> dict[str, Array]:
+    warp = random_warp(example, settings.crop_size, layer_mpp(settings.card), random)
+    density = stains.restained(stains.to_density(warp.pixels()), random)
+    return {"layer pixels": settings.scanned(density, random), "layers": warp.layers()}
 
 
 def stack(crops: list[dict[str, Array]]) -> dict[str, Array]:

@@ -10,9 +10,9 @@ from cellstrata.methods.decoder import UNKNOWN
 from cellstrata.methods.strata.targets import make_targets
 from cellstrata.training import stains
 from cellstrata.training.artefacts import ARTEFACTS
-from cellstrata.training.examples import Example, layer_mpp
+from cellstrata.training.examples import Example
 from cellstrata.training.prompt_crops import cell_crop
-from cellstrata.training.sampling import CropSettings, Sampler, stack
+from cellstrata.training.sampling import CropSettings, Sampler, layer_crop, stack
 from cellstrata.training.warping import OVERSAMPLING, random_warp, reduced
 
 IMMUNOSTAIN_CHANCE = 0.14
@@ -36,16 +36,15 @@ class StrataBatches:
                 settings.cells_per_batch,
                 lambda each, random: cell_crop(each, settings, random),
             ),
-            ("layers", settings.batch_size, self._layer_crop),
+            (
+                "layers",
+                settings.batch_size,
+                lambda each, random: layer_crop(each, settings, random),
+            ),
         ):
             if sampler.has(kind):
                 batch |= stack([crop(each, random) for each in sampler.draw(count, random, kind)])
         return batch
-
-    def _layer_crop(self, example: Example, random: Generator) -> dict[str, Array]:
-        warp = random_warp(example, self.settings.crop_size, layer_mpp(self.settings.card), random)
-        density = stains.restained(stains.to_density(warp.pixels()), random)
-        return {"reduced pixels": self.settings.scanned(density, random), "layers": warp.layers()}
 
     def _crop(self, example: Example, random: Generator) -> dict[str, Array]:
         card, size, teaches = self.settings.card, self.settings.crop_size, example.teaches

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from numpy.random import Generator
 
 from cellstrata.geometry import Array
+from cellstrata.methods.cell_rcnn import network as cell_rcnn
 from cellstrata.methods.hovernet import sizes as hovernet_sizes
 from cellstrata.methods.hovernet.network import HoverNet
 from cellstrata.methods.mask_rcnn.network import SIZES, MaskRcnn
@@ -13,8 +14,10 @@ from cellstrata.methods.strata.layer_network import Layers
 from cellstrata.methods.strata.network import Strata
 from cellstrata.methods.trainable import Trainable
 from cellstrata.models.card import Card
-from cellstrata.training.detector_batches import DetectorBatches
+from cellstrata.segmentation import OBJECT_AREA
+from cellstrata.training.detector_batches import DetectorBatches, PanopticBatches
 from cellstrata.training.hovernet_batches import HoverBatches
+from cellstrata.training.optimiser import Optimiser
 from cellstrata.training.sampling import CropSettings, Sampler
 from cellstrata.training.strata_batches import StrataBatches
 
@@ -26,8 +29,8 @@ class Defaults(NamedTuple):
     batch_size: int
     crop_size: int
     learning_rate: float
-    as_published: bool = False
-    """Adam in two phases, the first with the encoder frozen, in place of Muon."""
+    optimiser: Optimiser = "muon"
+    frozen_share: float = 0
 
 
 class Trainer(NamedTuple):
@@ -69,6 +72,18 @@ def _hovernet(card: Card, pretrained: bool) -> Trainable:
     return HoverNet(size, branches, card.architecture.kernel, pretrained and card.size == "paper")
 
 
+def _cell_rcnn(card: Card, pretrained: bool) -> Trainable:
+    if not card.architecture.semantic:
+        return MaskRcnn(len(card.learnt_classes), cell_rcnn.SIZES[card.size], pretrained)
+    layers = set(card.layer_names) - {OBJECT_AREA}
+    return cell_rcnn.CellRcnn(len(card.learnt_classes), len(layers), card.size, pretrained)
+
+
+PANOPTIC_CANDIDATES = {
+    "min_score": (0.3, 0.5, 0.7, 0.9),
+    "foreground": (0.4, 0.5, 0.6),
+    "min_unclaimed_um2": (5, 10, 20, 1000),
+}
 LAYER_CANDIDATES = {"min_patch_um2": (50, 200, 500, 1000, 2000)}
 DETECTOR_CANDIDATES = {
     "min_score": (0.1, 0.2, 0.3, 0.5, 0.7, 0.9),
@@ -102,12 +117,23 @@ TRAINERS = {
         HoverBatches,
         {
             ("small", "nucleus"): Defaults(0.5, 8, 128, 4e-3),
-            ("paper", "nucleus"): Defaults(0.5, 8, 256, 1e-4, as_published=True),
+            ("paper", "nucleus"): Defaults(0.5, 8, 256, 1e-4, "adam", frozen_share=0.5),
         },
         {
             "nucleus": {"edge": (0.3, 0.33, 0.36, 0.4, 0.45), "foreground": (0.4, 0.5, 0.6)},
             "region": LAYER_CANDIDATES,
         },
+    ),
+    "cell-rcnn": Trainer(
+        _cell_rcnn,
+        PanopticBatches,
+        {
+            ("small", "nucleus"): Defaults(0.25, 4, 160, 2e-3),
+            ("small", "cell"): Defaults(1.0, 4, 160, 2e-3),
+            ("paper", "nucleus"): Defaults(0.25, 2, 512, 2e-3, "sgd"),
+            ("paper", "cell"): Defaults(1.0, 2, 512, 2e-3, "sgd"),
+        },
+        {"nucleus": PANOPTIC_CANDIDATES, "cell": PANOPTIC_CANDIDATES, "region": LAYER_CANDIDATES},
     ),
     "mask-rcnn": Trainer(
         lambda card, pretrained: MaskRcnn(len(card.learnt_classes), SIZES[card.size], pretrained),

@@ -1,1 +1,1 @@
-"""HoVer-Net+ (Shephard et al., 2021), and with branches left out HoVer-Net (Graham et al., 2019)."""
+"""HoVer-Net (Graham et al., 2019) and HoVer-Net+ (Shephard et al., 2021)."""

@@ -168,7 +168,8 @@ class HoverNet(Trainable):
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         """The crops of nuclei come first and those of layers last; each feeds its own branches."""
-        features, terms = self._features(batch["pixels"]), {}
+        features = self._features(batch["pixels"])
+        terms: dict[str, Tensor] = {}
         for name, decoder in self.decoders.items():
             if name in batch:
                 count = len(batch[name])

@@ -14,13 +14,20 @@ from torchvision.ops import FeaturePyramidNetwork, MultiScaleRoIAlign
 from torchvision.ops.feature_pyramid_network import LastLevelMaxPool
 
 from cellstrata.methods.decoder import MAIN_NETWORK
-from cellstrata.methods.mask_rcnn.decode import MAX_CANDIDATES
+from cellstrata.methods.mask_rcnn.decode import MAX_CANDIDATES, Detections
 from cellstrata.methods.trainable import Batch, Graph, Trainable
 
-SUPPRESSION_IN_TRAINING, SUPPRESSION_IN_USE = 0.9, 0.7
 MIN_OBJECTNESS = 0.3
 MIN_SCORE = 0.1
 IMAGENET_MEAN, IMAGENET_DEVIATION = (123.7, 116.3, 103.5), (58.4, 57.1, 57.4)
+
+
+class Suppression(NamedTuple):
+    """The IoU over which the weaker of two boxes goes: of proposals, then of detections."""
+
+    in_training: float = 0.9
+    in_use: float = 0.7
+    of_detections: float = 0.7
 
 
 class Size(NamedTuple):
@@ -33,6 +40,8 @@ class Size(NamedTuple):
     proposals: int
     regions: int
     """Sampled from the proposals of each training crop."""
+    anchor_stride: int = 1
+    suppression: Suppression = Suppression()
 
 
 SIZES = {
@@ -57,11 +66,43 @@ SIZES = {
 }
 
 
+class Anchors(AnchorGenerator):  # type: ignore[misc]
+    """On a fixed grid. torchvision's takes its spacing from the image's size."""
+
+    def __init__(self, size: Size) -> None:
+        super().__init__(size.anchors, ((0.5, 1.0, 2.0),) * len(size.anchors))
+        self.step = size.anchor_stride
+
+    def forward(self, images: ImageList, levels: list[Tensor]) -> list[Tensor]:
+        self.set_cell_anchors(torch.float32, levels[0].device)
+        grids = [level[..., :: self.step, :: self.step].shape[-2:] for level in levels]
+        strides = [(self.step * 4 << number,) * 2 for number in range(len(levels))]
+        return [torch.cat(self.grid_anchors(grids, strides))] * len(images.image_sizes)
+
+
 class ProposalNetwork(rpn.RegionProposalNetwork):  # type: ignore[misc]
-    """Suppresses less in training than in use, and counts the anchors that it could propose."""
+    """Counts the anchors that it could propose."""
+
+    def __init__(self, size: Size) -> None:
+        anchors = Anchors(size)
+        head = rpn.RPNHead(size.channels, anchors.num_anchors_per_location()[0])
+        head.conv[0][0].stride = (size.anchor_stride, size.anchor_stride)
+        limits = {"training": size.proposals, "testing": MAX_CANDIDATES}
+        super().__init__(
+            anchors,
+            head,
+            fg_iou_thresh=0.7,
+            bg_iou_thresh=0.3,
+            batch_size_per_image=256,
+            positive_fraction=0.5,
+            pre_nms_top_n=limits,
+            post_nms_top_n=limits,
+            nms_thresh=size.suppression.in_use,
+        )
+        self.suppression = size.suppression
 
     def filter_proposals(self, proposals: Tensor, objectness: Tensor, *sizes: Any) -> Any:
-        self.nms_thresh = SUPPRESSION_IN_TRAINING if self.training else SUPPRESSION_IN_USE
+        self.nms_thresh = self.suppression.in_training if self.training else self.suppression.in_use
         self.score_thresh = 0.0 if self.training else MIN_OBJECTNESS
         self.candidates = (objectness.detach().sigmoid() >= MIN_OBJECTNESS).sum()
         return super().filter_proposals(proposals.float(), objectness.float(), *sizes)
@@ -87,19 +128,7 @@ class MaskRcnn(Trainable):
         self.pyramid = FeaturePyramidNetwork(
             self.backbone.feature_info.channels(), width, LastLevelMaxPool(), nn.BatchNorm2d
         )
-        anchors = AnchorGenerator(size.anchors, ((0.5, 1.0, 2.0),) * len(size.anchors))
-        limits = {"training": size.proposals, "testing": MAX_CANDIDATES}
-        self.proposer = ProposalNetwork(
-            anchors,
-            rpn.RPNHead(width, anchors.num_anchors_per_location()[0]),
-            fg_iou_thresh=0.7,
-            bg_iou_thresh=0.3,
-            batch_size_per_image=256,
-            positive_fraction=0.5,
-            pre_nms_top_n=limits,
-            post_nms_top_n=limits,
-            nms_thresh=SUPPRESSION_IN_USE,
-        )
+        self.proposer = ProposalNetwork(size)
         self.heads = RoIHeads(
             MultiScaleRoIAlign(levels, 7, 2),
             faster_rcnn.TwoMLPHead(width * 7 * 7, size.box_features),
@@ -110,7 +139,7 @@ class MaskRcnn(Trainable):
             positive_fraction=0.25,
             bbox_reg_weights=None,
             score_thresh=MIN_SCORE,
-            nms_thresh=SUPPRESSION_IN_USE,
+            nms_thresh=size.suppression.of_detections,
             detections_per_img=MAX_CANDIDATES,
             mask_roi_pool=MultiScaleRoIAlign(levels, 14, 2),
             mask_head=mask_rcnn.MaskRCNNHeads(width, (width,) * 4, 1),
@@ -122,35 +151,41 @@ class MaskRcnn(Trainable):
             self.heads.box_predictor.cls_score.bias[0] = 3
             self.heads.mask_predictor.mask_fcn_logits.weight.mul_(0.01)
 
-    def _run(self, pixels: Tensor, targets: list[Batch] | None) -> tuple[list[Batch], Batch]:
-        scaled = (pixels.permute(0, 3, 1, 2).float() - self.mean) / self.deviation
-        stages = OrderedDict((str(n), each) for n, each in enumerate(self.backbone(scaled)))
+    def stages(self, pixels: Tensor) -> list[Tensor]:
+        return list(
+            self.backbone((pixels.permute(0, 3, 1, 2).float() - self.mean) / self.deviation)
+        )
+
+    def _run(
+        self, pixels: Tensor, stages: list[Tensor], targets: list[Batch] | None
+    ) -> tuple[list[Batch], Batch]:
+        levels = self.pyramid(OrderedDict((str(n), each) for n, each in enumerate(stages)))
         # torchvision's RoIAlign is many times slower on channels-last features.
-        features = {name: each.contiguous() for name, each in self.pyramid(stages).items()}
-        sizes = [(scaled.shape[2], scaled.shape[3])] * (len(targets) if targets else 1)
-        proposals, proposal_losses = self.proposer(ImageList(scaled, sizes), features, targets)
+        features = {name: each.contiguous() for name, each in levels.items()}
+        sizes = [(pixels.shape[1], pixels.shape[2])] * (len(targets) if targets else 1)
+        proposals, proposal_losses = self.proposer(ImageList(pixels, sizes), features, targets)
         detections, losses = self.heads(features, proposals, sizes, targets)
         return detections, proposal_losses | losses
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        (found,), _ = self._run(pixels, None)
-        return (
-            found["boxes"],
-            found["scores"],
-            found["labels"],
-            found["masks"],
-            self.proposer.candidates,
-        )
+    def detect(self, pixels: Tensor, stages: list[Tensor]) -> tuple[Tensor, ...]:
+        (found,), _ = self._run(pixels, stages, None)
+        return *(found[name] for name in Detections._fields), self.proposer.candidates
 
-    def losses(self, batch: Batch) -> dict[str, Tensor]:
+    def detection_losses(self, batch: Batch, stages: list[Tensor]) -> dict[str, Tensor]:
         counts = batch["counts"].tolist()
         parts = {key: batch[key].split(counts) for key in ("boxes", "labels", "masks")}
         targets = [{key: values[n] for key, values in parts.items()} for n in range(len(counts))]
-        terms = self._run(batch["pixels"], targets)[1]
+        terms = self._run(batch["pixels"], stages, targets)[1]
         return {name.removeprefix("loss_"): term for name, term in terms.items()}
 
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        return self.detect(pixels, self.stages(pixels))
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        return self.detection_losses(batch, self.stages(batch["pixels"]))
+
     def graphs(self) -> dict[str, Graph]:
-        outputs = {name: [0] for name in ("boxes", "scores", "labels", "masks")}
+        outputs = {name: [0] for name in Detections._fields}
         return {MAIN_NETWORK: Graph(self, outputs | {"candidates": []}, "pixels", eight_bit=False)}
 
     def class_layers(self) -> dict[str, tuple[str, int]]:

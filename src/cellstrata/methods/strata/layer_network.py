@@ -1,4 +1,4 @@
-"""The layer head of strata. Layers need a wide view and little detail, so it sees a reduced image."""
+"""The layer head of strata. Layers need a wide view and little detail, so its image is reduced."""
 
 from typing import Any
 
@@ -61,10 +61,10 @@ class Layers(Trainable):
 
 
 def layer_losses(network: nn.Module, batch: Batch) -> dict[str, Tensor]:
-    logits = network(batch["reduced pixels"])
+    logits = network(batch["layer pixels"])
     cross_entropy, dice = class_losses(logits, batch["layers"])
     return {"layers": cross_entropy + dice / logits.shape[1]}
 
 
 def layer_graphs(network: nn.Module) -> dict[str, Graph]:
-    return {LAYER_NETWORK: Graph(network, {"layers": MAP_AXES}, "reduced pixels", eight_bit=True)}
+    return {LAYER_NETWORK: Graph(network, {"layers": MAP_AXES}, "layer pixels", eight_bit=True)}

@@ -1,0 +1,1 @@
+"""Cell R-CNN (Zhang et al., 2018): a detector and a semantic branch on one backbone."""
