@@ -5,7 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from cellstrata.geometry import covered_pixels, label_image, mask_outline, repaired, snapped
+from cellstrata.geometry import (
+    covered_pixels,
+    label_image,
+    mask_outline,
+    repaired,
+    shared_areas,
+    snapped,
+)
 from cellstrata.metrics.matching import match
 
 
@@ -55,3 +62,12 @@ def test_a_doubled_prediction_matches_once():
 def test_finding_nothing_is_right_only_where_there_is_nothing():
     assert match(boxes(), boxes(), 5, 1).panoptic_quality == 1
     assert match(boxes((0, 3)), boxes(), 5, 1).panoptic_quality == 0
+
+
+def test_an_outline_that_touches_itself_can_be_turned_and_compared():
+    hole = [(3, 0), (5, 2), (1, 2)]
+    touching = shapely.Polygon([(0, 0), (9, 0), (9, 9), (0, 9)], [hole])
+    turned = np.array([shapely.affinity.rotate(touching, angle) for angle in range(90)])
+    assert not shapely.is_valid(turned).all()
+    around = np.array([shapely.box(-9, -9, 19, 19)])
+    assert np.allclose(shared_areas(turned, around).iou, touching.area / 28**2)

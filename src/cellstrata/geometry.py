@@ -225,7 +225,8 @@ class SharedAreas(NamedTuple):
 
 
 def shared_areas(first: Geometries, second: Geometries) -> SharedAreas:
-    shared = shapely.area(shapely.intersection(first, second))
+    # Rounding can make an outline that touches itself cross itself, once it is turned or moved.
+    shared = shapely.area(shapely.intersection(repaired(first), repaired(second)))
     areas = np.stack(np.broadcast_arrays(shapely.area(first), shapely.area(second))).clip(1e-9)
     return SharedAreas(shared / (areas.sum(axis=0) - shared), shared / areas.min(axis=0))
 

@@ -20,7 +20,7 @@ from cellstrata.formats.imagescope import from_imagescope
 from cellstrata.formats.mask_folder import read_mask_folder
 from cellstrata.formats.names import same_image
 from cellstrata.formats.points_csv import read_points_csv
-from cellstrata.formats.qupath import from_geojson
+from cellstrata.formats.qupath import compacted, from_geojson
 from cellstrata.formats.shapes import Context
 from cellstrata.results.folder import Result, is_result
 from cellstrata.segmentation import Segmentation
@@ -72,7 +72,7 @@ def _image_in(coco: Coco, path: Path, image_name: str | None) -> str:
 def _json(path: Path) -> Any:
     if path.suffix.lower() != ".zip":
         with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
-            return json.loads(_limited(file, path.stat().st_size))
+            return json.loads(_limited(file, path.stat().st_size), object_hook=compacted)
     with zipfile.ZipFile(path) as archive:
         members = [
             member
@@ -82,7 +82,7 @@ def _json(path: Path) -> Any:
         if len(members) != 1:
             raise ValueError(f"it holds {len(members)} JSON files, not one")
         with archive.open(members[0]) as packed:
-            return json.loads(_limited(packed, members[0].file_size))
+            return json.loads(_limited(packed, members[0].file_size), object_hook=compacted)
 
 
 def _limited(file: IO[bytes] | gzip.GzipFile, stated_size: int) -> bytes:

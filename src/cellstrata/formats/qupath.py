@@ -14,8 +14,8 @@ import shapely
 from shapely.geometry import shape
 
 from cellstrata.drawing.palette import class_colour
-from cellstrata.formats.shapes import Context, Shapes
-from cellstrata.geometry import Point, moved, repaired, snapped
+from cellstrata.formats.shapes import Context, Shapes, built
+from cellstrata.geometry import Array, Point, moved, repaired, snapped
 from cellstrata.segmentation import Segmentation
 
 OUR_ID = "cellstrata id"
@@ -89,11 +89,11 @@ def from_geojson(document: Any, context: Context) -> Segmentation:
         added = shapes.add(geometry, name, kind, ours.get("Score"))
         if (nucleus := _geometry(feature.get("nucleusGeometry"))) is not None:
             shapes.kinds[added - 1] = "cell"
-            for part in shapely.get_parts(nucleus):
+            for part in shapely.get_parts(built([nucleus])):
                 shapes.add(part, name, "nucleus", parent_id=added)
     result = shapes.segmentation(context.scan_origin)
     if analysed:
-        area = shapely.union_all(repaired(np.array(analysed)))
+        area = shapely.union_all(repaired(built(analysed)))
         result.coverage = moved(area, offset=context.scan_origin)
     return result
 
@@ -123,14 +123,16 @@ def _class_of(properties: dict[str, Any]) -> Any:
     return stated
 
 
-def _geometry(node: dict[str, Any] | None) -> shapely.Geometry | None:
-    if node is None:
-        return None
-    if node["type"] == "Polygon":
-        rings = [ring for ring in node["coordinates"] if len(ring) >= 3]
-        return (
-            shapely.polygons(rings[0], [*map(shapely.linearrings, rings[1:])] or None)
-            if rings
-            else None
-        )
-    return shape(node)
+def compacted(node: dict[str, Any]) -> dict[str, Any]:
+    """For the JSON parser. As lists, the vertices of a large file would take gigabytes."""
+    if node.get("type") == "Polygon":
+        rings = (np.array(ring, float)[:, :2] for ring in node["coordinates"] if len(ring) >= 3)
+        node["coordinates"] = list(rings)
+    return node
+
+
+def _geometry(node: dict[str, Any] | None) -> shapely.Geometry | Array | None:
+    if node is None or node["type"] != "Polygon":
+        return node and shape(node)
+    shell, *holes = node["coordinates"] or [None]
+    return shapely.polygons(shell, [*map(shapely.linearrings, holes)]) if holes else shell

@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 import shapely
 
-from cellstrata.geometry import Array, Point, moved, polygonal, repaired
+from cellstrata.geometry import Array, Geometries, Point, moved, polygonal, repaired
 from cellstrata.segmentation import Segmentation, object_table, renumbered
 
 LabelValues = Literal["auto", "ids", "binary", "classes"]
@@ -31,7 +31,8 @@ class Context:
 
 @dataclass
 class Shapes:
-    geometries: list[shapely.Geometry] = field(default_factory=list)
+    geometries: list[shapely.Geometry | Array] = field(default_factory=list)
+    """An array is the ring of a polygon without holes. Those are made all at once."""
     classes: list[str | None] = field(default_factory=list)
     kinds: list[str | None] = field(default_factory=list)
     scores: list[float | None] = field(default_factory=list)
@@ -39,7 +40,7 @@ class Shapes:
 
     def add(
         self,
-        geometry: shapely.Geometry,
+        geometry: shapely.Geometry | Array,
         name: object = None,
         kind: str | None = None,
         score: float | None = None,
@@ -57,7 +58,7 @@ class Shapes:
         self, offset: Point = (0, 0), size: tuple[int, int] | None = None
     ) -> Segmentation:
         """Self-crossing outlines are repaired, and a set of points becomes an object each."""
-        geometries = np.array(self.geometries, object)
+        geometries = built(self.geometries)
         if not (np.abs(shapely.get_coordinates(geometries)) < MAX_COORDINATE).all():
             raise ValueError("a coordinate is missing or absurdly large")
         geometries = repaired(moved(geometries, offset=offset))
@@ -72,6 +73,16 @@ class Shapes:
         table = table.loc[rows].set_geometry(geometries)
         table["id"] = np.where(table["id"].duplicated(), -2 - np.arange(len(table)), table["id"])
         return Segmentation(renumbered(table[~shapely.is_empty(geometries)]), size=size)
+
+
+def built(shapes: list[shapely.Geometry | Array]) -> Geometries:
+    geometries = np.fromiter(shapes, object, len(shapes))
+    is_ring = np.array([isinstance(each, np.ndarray) for each in shapes], bool)
+    if rings := list(geometries[is_ring]):
+        owner = np.repeat(np.arange(len(rings)), [len(ring) for ring in rings])
+        closed = shapely.linearrings(np.concatenate(rings), indices=owner)
+        geometries[is_ring] = shapely.polygons(closed)
+    return geometries
 
 
 def number(text: str) -> float:

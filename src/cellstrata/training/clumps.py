@@ -18,6 +18,7 @@ from cellstrata.geometry import (
     covered_mask,
     diameters,
     moved,
+    repaired,
     shared_areas,
 )
 from cellstrata.training import debris, stains
@@ -57,8 +58,8 @@ def lone_cells(examples: list[Example], grey: bool) -> list[Cutout]:
             others = np.setdiff1d(tree.query(example.shapes[cell], "intersects"), rows)
             box = Box.around(*example.shapes[cell].bounds).grown(RIM)
             shift = np.negative(box[:2])
-            shapes = moved(example.shapes[rows], offset=shift)
-            cover = moved(shapely.union_all(example.shapes[others]), offset=shift)
+            shapes = repaired(moved(example.shapes[rows], offset=shift))
+            cover = shapely.union_all(repaired(moved(example.shapes[others], offset=shift)))
             is_lone = (
                 example.is_cell[others].all() and not shapely.intersects(shapes[1:], cover).any()
             )
@@ -143,7 +144,7 @@ class Clumps:
             placed.append(replace(cutout, shapes=moved(shapes, offset=offset)))
 
         frame = shapely.box(0, 0, self.side, self.side)
-        cells = np.array([each.shapes[0] for each in placed])
+        cells = repaired(np.array([each.shapes[0] for each in placed]))
         shapes, types = [each.shapes[1:] for each in placed], [each.types[1:] for each in placed]
         parents = np.repeat(np.arange(len(placed)), [len(each) for each in shapes]).tolist()
         if random.random() < BARE_NUCLEUS_CHANCE and (

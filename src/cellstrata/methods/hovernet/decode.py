@@ -136,4 +136,6 @@ def _watershed(foreground: Array, offsets: Array, settings: Decoding) -> Array:
 def _patches(mask: Array, min_area: int) -> Array:
     _, labels, stats, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8), connectivity=4)
     is_large = stats[:, cv2.CC_STAT_AREA] >= min_area
-    return np.asarray(labels * is_large.take(labels.astype(np.int32, copy=False)) if min_area else labels)
+    return np.asarray(
+        labels * is_large.take(labels.astype(np.int32, copy=False)) if min_area else labels
+    )
