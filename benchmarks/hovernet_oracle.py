@@ -18,7 +18,7 @@ from cellstrata.methods.hovernet.published import published_decoding
 from cellstrata.methods.hovernet.targets import offset_maps
 from cellstrata.metrics.matching import match
 from cellstrata.models.model import OnnxModel
-from cellstrata.pipeline.workers import allowed_cores
+from cellstrata.workers import allowed_cores
 
 
 def oracle(python: str, task: str, folder: Path) -> str:

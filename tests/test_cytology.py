@@ -19,12 +19,12 @@ from cellstrata.metrics.matching import match
 from cellstrata.models.card import Card, ModelClass
 from cellstrata.pipeline.run import Job, Run
 from cellstrata.pipeline.stopwatch import Stopwatch
-from cellstrata.pipeline.workers import start_workers
 from cellstrata.segmentation import object_table, stacked
 from cellstrata.slides.slide import open_slide
 from cellstrata.training import clumps
 from cellstrata.training.examples import Example
 from cellstrata.training.recipe import ClumpRecipe
+from cellstrata.workers import start_workers
 
 
 def disc(x, y, radius):

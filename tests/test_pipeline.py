@@ -17,8 +17,8 @@ from cellstrata.models.card import Card, ModelClass
 from cellstrata.pipeline.blocks import plan_blocks
 from cellstrata.pipeline.run import Job, Run
 from cellstrata.pipeline.stopwatch import Stopwatch
-from cellstrata.pipeline.workers import allowed_cores, start_workers
 from cellstrata.slides.slide import open_slide
+from cellstrata.workers import allowed_cores, start_workers
 
 
 class DarkSpots:

@@ -16,10 +16,10 @@ from cellstrata.models.card import Card, ModelClass
 from cellstrata.pipeline.regions import with_layers
 from cellstrata.pipeline.run import Job, Run
 from cellstrata.pipeline.stopwatch import Stopwatch
-from cellstrata.pipeline.workers import start_workers
 from cellstrata.segmentation import object_table, region_table
 from cellstrata.slides.slide import open_slide
 from cellstrata.training.planning import classes_by_layer
+from cellstrata.workers import start_workers
 
 OTHER, BASAL, EPITHELIUM, KERATIN = 1, 2, 3, 4
 

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from cellstrata.api.evaluate import Evaluation, evaluate
     from cellstrata.api.export import export
     from cellstrata.api.load import load
+    from cellstrata.api.measure import measure
     from cellstrata.api.models import import_model, list_models
     from cellstrata.api.segment import segment
     from cellstrata.api.train import train
@@ -27,6 +28,7 @@ __all__ = [
     "import_model",
     "list_models",
     "load",
+    "measure",
     "segment",
     "train",
 ]
@@ -46,6 +48,7 @@ _MODULES = {
     "import_model": "api.models",
     "list_models": "api.models",
     "load": "api.load",
+    "measure": "api.measure",
     "segment": "api.segment",
     "train": "api.train",
 }

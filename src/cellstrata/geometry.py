@@ -105,12 +105,11 @@ def covered_runs(polygons: Geometries, width: int, height: int) -> Runs:
 
 
 def _runs(polygons: Geometries, width: int, height: int) -> Runs:
-    parts, polygon_of_part = shapely.get_parts(polygons, return_index=True)
-    rings, part_of_ring = shapely.get_rings(parts, return_index=True)
-    vertices, ring_of_vertex = shapely.get_coordinates(rings, return_index=True)
+    vertices, lengths, polygon_of_ring, _ = rings_of(polygons)
+    ring_of_vertex = np.arange(len(lengths)).repeat(lengths)
     is_edge = ring_of_vertex[:-1] == ring_of_vertex[1:]
     (x0, y0), (x1, y1) = vertices[:-1][is_edge].T, vertices[1:][is_edge].T
-    polygon_of_edge = polygon_of_part[part_of_ring[ring_of_vertex[:-1][is_edge]]]
+    polygon_of_edge = polygon_of_ring[ring_of_vertex[:-1][is_edge]]
 
     def next_centre(position: Array, limit: int) -> Array:
         return np.asarray(np.ceil(position - 0.5).clip(0, limit), np.int64)
@@ -126,6 +125,56 @@ def _runs(polygons: Geometries, width: int, height: int) -> Runs:
     filled = crossing[enters] < crossing[leaves]
     enters, leaves = enters[filled], leaves[filled]
     return Runs(polygon_of_edge[edge[enters]], crossing[enters], crossing[leaves])
+
+
+class Rings(NamedTuple):
+    """The closed rings of many polygons, one after another. Points and lines have none."""
+
+    vertices: Array
+    lengths: Array
+    owner: Array
+    is_hole: Array
+
+    @property
+    def starts(self) -> Array:
+        return np.asarray(self.lengths.cumsum() - self.lengths)
+
+    def sums(self, edges: Array) -> Array:
+        """Of a value for the edge from each vertex. The edge from a ring's last one is zeroed."""
+        edges[self.lengths.cumsum() - 1] = 0
+        return np.add.reduceat(edges, self.starts)
+
+
+def rings_of(polygons: Geometries) -> Rings:
+    """Taking a polygon apart is slow, so only those with several rings are."""
+    counts = shapely.get_num_coordinates(polygons)
+    is_simple = shapely.get_type_id(polygons) == shapely.GeometryType.POLYGON
+    is_simple &= (shapely.get_num_interior_rings(polygons) == 0) & (counts > 0)
+    simple, compound = np.flatnonzero(is_simple), np.flatnonzero(~is_simple)
+    parts, polygon = shapely.get_parts(polygons[compound], return_index=True)
+    rings, part = shapely.get_rings(parts, return_index=True)
+    owner = np.append(simple, compound[polygon[part]])
+    lengths = np.append(counts[simple], shapely.get_num_coordinates(rings))
+    is_hole = np.append(np.zeros(len(simple), bool), np.diff(part, prepend=-1) == 0)
+    order = owner.argsort(kind="stable")
+    vertices = shapely.get_coordinates(
+        np.insert(polygons[simple], simple.searchsorted(owner[len(simple) :]), rings)
+    )
+    return Rings(vertices, lengths[order], owner[order], is_hole[order])
+
+
+def located(areas: Geometries, points: Array) -> Iterator[Array]:
+    """For each area, the indices of the points in it."""
+    order = points[:, 1].argsort()
+    x, y = points[order].T.copy()
+    left, top, right, bottom = shapely.bounds(areas).T
+    spans = zip(y.searchsorted(top).tolist(), y.searchsorted(bottom, "right").tolist(), strict=True)
+    shapely.prepare(areas)
+    for index, (start, stop) in enumerate(spans):
+        near = order[start:stop]
+        if start < stop:
+            near = near[(x[start:stop] >= left[index]) & (x[start:stop] <= right[index])]
+        yield near[shapely.intersects_xy(areas[index], points[near])] if len(near) else near
 
 
 def covered_pixels(polygons: Geometries, width: int, height: int) -> tuple[Array, Array]:

@@ -1,6 +1,8 @@
 """The one type that models return and annotation files load as."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, fields
+from pathlib import Path
 from typing import Any
 
 import geopandas
@@ -16,6 +18,9 @@ TISSUE, OTHER_TISSUE = "tissue", "other tissue"
 # The one region class of a panoptic model that has learnt no layers.
 OBJECT_AREA = "object area"
 NO_LAYERS = (TISSUE, OBJECT_AREA)
+UNCLASSIFIED = "unclassified"
+OUR_ID = "cellstrata id"
+"""The measurement by which an export is known for ours."""
 
 Names = Sequence[str | None] | Array
 
@@ -77,35 +82,40 @@ def stacked(tables: Sequence[geopandas.GeoDataFrame]) -> geopandas.GeoDataFrame:
     return pd.concat(parts or [object_table()], ignore_index=True)
 
 
+def measure_names(objects: geopandas.GeoDataFrame) -> list[str]:
+    """The columns of numbers beyond those that every table of objects has."""
+    further = objects.drop(columns=object_table().columns, errors="ignore")
+    return list(further.select_dtypes(["number", "bool"]))
+
+
+@dataclass(eq=False, repr=False)
 class Segmentation:
-    """Objects and regions, in the slide's full-resolution pixels.
+    """Objects and regions, in the slide's full-resolution pixels. What is not known is None."""
 
-    `mpp` is the size of those pixels in µm. `coverage` is the area that was analysed or
-    annotated. `scan_origin` is the corner of the scanned area, from which QuPath counts.
-    `size` is the slide's width and height, and `image_name` its file's name, where they are known.
-    """
+    objects: geopandas.GeoDataFrame
+    regions: geopandas.GeoDataFrame = field(default_factory=region_table)
+    mpp: float | None = None
+    """The side, in µm, of a square of a pixel's area."""
+    coverage: shapely.Geometry | None = None
+    """The area that was analysed or annotated."""
+    scan_origin: Point = (0, 0)
+    """The corner of the scanned area, from which QuPath counts."""
+    size: tuple[int, int] | None = None
+    image_name: str | None = None
+    image_path: Path | None = None
+    aspect: float = 1.0
+    """A pixel's width over its height."""
+    model: str | None = None
+    """The name of the model that found the objects."""
 
-    def __init__(
-        self,
-        objects: geopandas.GeoDataFrame,
-        regions: geopandas.GeoDataFrame | None = None,
-        mpp: float | None = None,
-        coverage: shapely.Geometry | None = None,
-        scan_origin: Point = (0, 0),
-        size: tuple[int, int] | None = None,
-        image_name: str | None = None,
-    ) -> None:
-        self.objects = objects
-        self.regions = region_table() if regions is None else regions
-        self.mpp = mpp
-        self.coverage = coverage
-        self.scan_origin = scan_origin
-        self.size = size
-        self.image_name = image_name
+    @property
+    def mpp_xy(self) -> Point:
+        assert self.mpp is not None
+        return self.mpp * self.aspect**0.5, self.mpp / self.aspect**0.5
 
     def changed(self, **parts: Any) -> "Segmentation":
         """A segmentation in memory, with these of its parts replaced."""
-        names = ("objects", "regions", "mpp", "coverage", "scan_origin", "size", "image_name")
+        names = (each.name for each in fields(Segmentation))
         return Segmentation(**{n: parts[n] if n in parts else getattr(self, n) for n in names})
 
     def within(self, area: shapely.Geometry) -> "Segmentation":

@@ -1,42 +1,106 @@
 """Write a result in another tool's format."""
 
-import os
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib import import_module
 from pathlib import Path
-from typing import TextIO
+from typing import NamedTuple
+
+import geopandas
 
 from cellstrata.api.load import load
+from cellstrata.api.settings import AnyPath
 from cellstrata.errors import CellstrataError, writing
 from cellstrata.files import replacing
-from cellstrata.formats.coco_writer import write_coco
-from cellstrata.formats.qupath import write_qupath
-from cellstrata.results.run_record import RUN_FILE
-from cellstrata.segmentation import Segmentation
+from cellstrata.formats.names import IMAGE_SUFFIXES
+from cellstrata.formats.writers.job import Job
+from cellstrata.geometry import snapped
+from cellstrata.measuring.shapes import shape_measures
+from cellstrata.results.folder import Result, require_outside_results
+from cellstrata.segmentation import Segmentation, object_table
+from cellstrata.workers import start_workers
 
-WRITERS: dict[str, Callable[[Segmentation, TextIO], None]] = {
-    "qupath": write_qupath,
-    "coco": write_coco,
+
+class Format(NamedTuple):
+    module: str
+    """Imported on use, since some take a while."""
+    writer: str
+    suffixes: tuple[str, ...] = ()
+    has_measures: bool = False
+
+
+FORMATS = {
+    "qupath": Format("qupath", "write_qupath", (".geojson", ".json"), has_measures=True),
+    "asap": Format("asap", "write_asap", (".xml",)),
+    "coco": Format("coco", "write_coco"),
+    "csv": Format("objects_csv", "write_objects_csv", (".csv",), has_measures=True),
+    "hovernet-mat": Format("hovernet", "write_hovernet_mat", (".mat",)),
+    "hovernet-json": Format("hovernet", "write_hovernet_json"),
+    "ome-tiff": Format("ome_tiff", "write_ome_tiff", (".tif", ".tiff")),
+    "dicom": Format("dicom", "write_dicom", (".dcm",)),
 }
-FORMAT_OF_SUFFIX = {".geojson": "qupath", ".json": "qupath"}
 
 
 def export(
-    result: Segmentation | str | os.PathLike[str],
-    path: str | os.PathLike[str],
+    result: Segmentation | AnyPath,
+    path: AnyPath,
     *,
     format: str | None = None,
+    note: Callable[[str], None] = warnings.warn,
 ) -> Path:
-    """Write a segmentation, or whatever `load` opens, to a file. Its suffix chooses the format."""
+    """Write a segmentation, or whatever `load` opens, to a file. Its suffix chooses the format.
+
+    `note` is told what the format could not hold.
+    """
     path = Path(path)
-    writer = WRITERS.get(format or FORMAT_OF_SUFFIX.get(path.suffix.lower(), ""))
-    if writer is None:
-        cause = f"{format} is not a format" if format else f"{path} has no known suffix"
-        raise CellstrataError(
-            f"{cause}; end the file's name in .geojson, or give --format {' or '.join(WRITERS)}."
-        )
-    if path.name == RUN_FILE:
-        raise CellstrataError(f"{path} is the name of a result's own record; choose another.")
-    segmentation = result if isinstance(result, Segmentation) else load(result)
-    with writing(path), replacing(path) as partial, partial.open("w", encoding="utf-8") as file:
-        writer(segmentation, file)
+    chosen = _format(path, format)
+    require_outside_results(path)
+    _require_no_image(path)
+    labels = result if isinstance(result, Segmentation) else load(result)
+    write = getattr(import_module(f"cellstrata.formats.writers.{chosen.module}"), chosen.writer)
+    prepare = partial(_prepared, labels, chosen.has_measures)
+    with writing(path), replacing(path) as draft, start_workers(None) as workers:
+        job = Job(labels, workers.map(prepare, _batches(labels)), draft)
+        write(job)
+    if lost := +job.lost:
+        note(f"In {path.name}, " + "; ".join(f"{count:,} {what}" for what, count in lost.items()))
     return path
+
+
+def _format(path: Path, name: str | None) -> Format:
+    by_suffix = (key for key, each in FORMATS.items() if path.suffix.lower() in each.suffixes)
+    if chosen := FORMATS.get(name or next(by_suffix, "")):
+        return chosen
+    cause = f"{name} is not a format" if name else f"{path} has no known suffix"
+    raise CellstrataError(
+        f"{cause}; end the file's name in .geojson, or give --format {', '.join(FORMATS)}."
+    )
+
+
+def _require_no_image(path: Path) -> None:
+    """Two of the formats have the suffixes of slides, so a slip could destroy one."""
+    if path.is_file() and path.suffix.lower() in IMAGE_SUFFIXES:
+        raise CellstrataError(
+            f"{path} exists and may be a slide, so it is not overwritten; "
+            "delete it, or choose another name."
+        )
+
+
+def _batches(labels: Segmentation) -> Iterator[geopandas.GeoDataFrame]:
+    """At least one, so that a writer learns the columns."""
+    batches = labels.object_batches()
+    yield next(batches, object_table())
+    yield from batches
+
+
+def _prepared(
+    labels: Segmentation, with_measures: bool, objects: geopandas.GeoDataFrame
+) -> geopandas.GeoDataFrame:
+    if not (isinstance(labels, Result) and labels.is_as_stored):  # stored outlines are on the grid
+        objects = objects.assign(geometry=snapped(objects.geometry.to_numpy()))
+        objects = objects[~objects.is_empty]
+    if with_measures and labels.mpp and "area_um2" not in objects:
+        shapes = shape_measures(objects.geometry.to_numpy(), labels.mpp_xy).set_axis(objects.index)
+        objects = objects.assign(**shapes)
+    return objects

@@ -26,7 +26,9 @@ def load(
     path = Path(path)
     is_masks = path.is_dir() and not is_result(path) and any(path.glob("*.[pPtT][nNiI]*"))
     if path.is_dir() and not is_masks and not (is_result(path) and (reading or mpp)):
-        return Result(path)
+        result = Result(path)
+        result.image_path = result.image_path if image is None else Path(image)
+        return result
     # The readers take half a second to import, which a result does not need.
     from cellstrata.datasets.dataset import read_one
     from cellstrata.datasets.settings import DatasetSettings

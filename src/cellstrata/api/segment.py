@@ -10,6 +10,7 @@ import geopandas
 import shapely
 
 from cellstrata.api.models import found_model
+from cellstrata.api.paired import paired_file
 from cellstrata.api.settings import AnyPath
 from cellstrata.drawing.overview import Overview, overview_mpp
 from cellstrata.errors import CellstrataError, writing
@@ -22,13 +23,13 @@ from cellstrata.models.model import OnnxModel
 from cellstrata.pipeline.regions import with_layers
 from cellstrata.pipeline.run import Job, Progress, Run
 from cellstrata.pipeline.stopwatch import Stopwatch
-from cellstrata.pipeline.workers import start_workers
 from cellstrata.results import folder, run_record
 from cellstrata.results.geoparquet import joined, read_tables, write_tables
-from cellstrata.segmentation import Segmentation, coverage_table, object_table
+from cellstrata.segmentation import NO_LAYERS, Segmentation, coverage_table, object_table
 from cellstrata.slides.slide import Slide, SlideInput, open_slide
 from cellstrata.slides.thumbnail import read_thumbnail
 from cellstrata.slides.tissue import find_tissue, mask_mpp
+from cellstrata.workers import start_workers
 
 
 def segment(
@@ -59,7 +60,8 @@ def segment(
     stopwatch = Stopwatch()
     _check_settings(workers, block_size)
     with open_slide(image, mpp) as slide, start_workers(workers) as pool:
-        roi_file = None if roi is None else _roi_file(Path(roi), slide)
+        name = slide.path.name if slide.path and slide.path.is_file() else slide.stem
+        roi_file = None if roi is None else paired_file(Path(roi), name)
         roi_area = None if roi_file is None else _roi_area(roi_file, slide)
         loaded = OnnxModel(found_model(model), pool.spare_cores)
         with stopwatch.stage("tissue"):
@@ -71,10 +73,17 @@ def segment(
         run = Run(job, pool, progress)
         if out is None:
             objects, regions = joined(run.objects(), object_table()), run.regions()
-            name = slide.path.name if slide.path else None
-            objects = _placed(objects, regions, loaded.card)
             return Segmentation(
-                objects, regions, slide.mpp, coverage, slide.scan_origin, slide.size, name
+                _placed(objects, regions, loaded.card),
+                regions,
+                slide.mpp,
+                coverage,
+                slide.scan_origin,
+                slide.size,
+                image_name=slide.path.name if slide.path else None,
+                image_path=slide.path,
+                aspect=slide.mpp_xy[0] / slide.mpp_xy[1],
+                model=loaded.card.name,
             )
 
         overview = Overview(slide, thumbnail)
@@ -98,22 +107,6 @@ def _check_settings(workers: int | None, block_size: int) -> None:
         raise CellstrataError(
             f"A block cannot be {block_size} px wide; give a --block-size from {low} to {high}."
         )
-
-
-def _roi_file(roi: Path, slide: Slide) -> Path:
-    if not roi.is_dir():
-        return roi
-    # QuPath names an export after the image's file, with or without its suffix.
-    names = (
-        slide.path.name if slide.path else slide.stem,
-        slide.stem,
-        slide.stem.removesuffix(".ome"),
-    )
-    for name in names:
-        for suffix in (".geojson", ".json"):
-            if (roi / f"{name}{suffix}").is_file():
-                return roi / f"{name}{suffix}"
-    raise CellstrataError(f"{roi} has no area for {slide.label}; add {slide.stem}.geojson to it.")
 
 
 def _roi_area(path: Path, slide: Slide) -> shapely.Geometry:
@@ -179,7 +172,11 @@ def _record(
         mpp_xy=slide.mpp_xy,
         mpp_source=slide.mpp_source,
         model=run_record.ModelRecord(
-            name=card.name, sha256=job.model.sha256, mpp=card.mpp, terms=card.terms
+            name=card.name,
+            sha256=job.model.sha256,
+            mpp=card.mpp,
+            terms=card.terms,
+            layers=[name for name in card.layer_names if name not in NO_LAYERS],
         ),
         settings=settings,
         analysed_mm2=job.coverage.area * (slide.mpp / 1000) ** 2,

@@ -12,6 +12,11 @@ def out_option(help_text: str) -> typer.models.OptionInfo:
     return cast(typer.models.OptionInfo, typer.Option("--out", "-o", help=help_text))
 
 
+def names_option(help_text: str) -> typer.models.OptionInfo:
+    help_text = f"{help_text} Repeatable. [default: by the usual names]"
+    return cast(typer.models.OptionInfo, typer.Option(metavar="CLASS", help=help_text))
+
+
 Mpp = Annotated[
     float | None,
     typer.Option(help="µm per pixel, in place of the file's: about 0.25 at 40x, 0.5 at 20x."),

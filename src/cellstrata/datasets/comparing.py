@@ -9,7 +9,6 @@ import geopandas
 from cellstrata.datasets.dataset import Dataset, LabelledImage, find_entries, read_entries
 from cellstrata.datasets.layer_labels import layer_coverage
 from cellstrata.datasets.pairing import find_labels
-from cellstrata.datasets.roles import UNCLASSIFIED
 from cellstrata.datasets.settings import DatasetSettings
 from cellstrata.datasets.settling import renamed
 from cellstrata.datasets.sparseness import require_labelled_throughout
@@ -20,7 +19,7 @@ from cellstrata.metrics.protocols import Protocol
 from cellstrata.metrics.tally import Comparison
 from cellstrata.results.folder import is_result
 from cellstrata.results.run_record import read_run
-from cellstrata.segmentation import OTHER_TISSUE, TISSUE, Segmentation
+from cellstrata.segmentation import OTHER_TISSUE, TISSUE, UNCLASSIFIED, Segmentation
 from cellstrata.slides.slide import checked_pixel_size
 
 Report = Callable[[str], None]

@@ -9,7 +9,7 @@ import numpy as np
 import shapely
 
 from cellstrata.datasets.pairing import LabelSource, pair_files
-from cellstrata.datasets.roles import UNCLASSIFIED, choose_roles
+from cellstrata.datasets.roles import choose_roles
 from cellstrata.datasets.settings import DatasetSettings, matches
 from cellstrata.datasets.settling import settled
 from cellstrata.errors import CellstrataError, reading
@@ -17,7 +17,7 @@ from cellstrata.formats.label_image import meaning_of
 from cellstrata.formats.labels import read_labels
 from cellstrata.formats.shapes import Context, LabelValues
 from cellstrata.results.folder import Result
-from cellstrata.segmentation import Segmentation, stacked
+from cellstrata.segmentation import UNCLASSIFIED, Segmentation, stacked
 from cellstrata.slides.slide import Frame, read_frame
 
 FILES_TO_JUDGE = 40
@@ -181,5 +181,5 @@ def _read(entry: Entry, source: LabelSource, values: LabelValues | None) -> Segm
     is_run = isinstance(labels, Result) and not frame.mpp_is_given
     labels.mpp = labels.mpp if is_run else frame.mpp or labels.mpp
     labels.size, labels.scan_origin = frame.size, frame.scan_origin
-    labels.image_name = entry.image.name
+    labels.image_name, labels.image_path = entry.image.name, entry.image
     return labels

@@ -9,12 +9,11 @@ import pandas as pd
 import shapely
 
 from cellstrata.geometry import Array, Geometries, centres, diameters
-from cellstrata.segmentation import Segmentation
+from cellstrata.segmentation import UNCLASSIFIED, Segmentation
 
 Role = Literal["nucleus", "cell", "region", "box", "hole", "ignore", "background"]
 ROLES: tuple[str, ...] = get_args(Role)
 LINE = "line"
-UNCLASSIFIED = "unclassified"
 
 ASSUMED_MPP = 0.5
 # Diameters in µm: the most for a typical nucleus, for a single one, and for a typical cell.

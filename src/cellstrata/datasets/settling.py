@@ -6,11 +6,11 @@ import geopandas
 import numpy as np
 import shapely
 
-from cellstrata.datasets.roles import ASSUMED_MPP, UNCLASSIFIED
+from cellstrata.datasets.roles import ASSUMED_MPP
 from cellstrata.formats.shapes import without_holes
 from cellstrata.geometry import Array, centres, polygonal
 from cellstrata.metrics.assignment import heaviest_pairs
-from cellstrata.segmentation import Segmentation, region_table, renumbered
+from cellstrata.segmentation import UNCLASSIFIED, Segmentation, region_table, renumbered
 
 POINT_REACH_UM = 5
 

@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw, ImageFont
 from cellstrata.drawing.palette import Colour, class_colour
 from cellstrata.drawing.panels import draw_outlines
 from cellstrata.geometry import Array, Geometries, centres, label_image
-from cellstrata.segmentation import OTHER_TISSUE, TISSUE
+from cellstrata.segmentation import OTHER_TISSUE, TISSUE, UNCLASSIFIED
 from cellstrata.slides.slide import Slide
 from cellstrata.slides.thumbnail import Thumbnail
 
@@ -41,7 +41,7 @@ class Overview:
 
     def draw_objects(self, objects: geopandas.GeoDataFrame) -> None:
         canvas = self._canvas
-        for name, group in objects.groupby("class"):
+        for name, group in objects.groupby(objects["class"].fillna(UNCLASSIFIED)):
             outlines, colour = group.geometry.to_numpy(), class_colour(name)
             if canvas.mpp <= OUTLINE_MPP:
                 self._outline(outlines, colour)
@@ -66,14 +66,17 @@ class Overview:
                 pixels[inside] = (1 - TINT) * pixels[inside] + TINT * np.array(colour)
             self._outline(outlines, colour)
 
-    def save(self, path: Path, counts: Mapping[str, int], layers: Sequence[str] = ()) -> None:
+    def save(self, path: Path, counts: Mapping[str, int], layers: Sequence[str]) -> None:
+        picture = cv2.cvtColor(self.picture(counts, layers), cv2.COLOR_RGB2BGR)
+        path.write_bytes(cv2.imencode(".png", picture)[1].data)
+
+    def picture(self, counts: Mapping[str, int], layers: Sequence[str]) -> Array:
         legend = [(f"{name} {count:,}", class_colour(name)) for name, count in counts.items()]
         legend += [(f"{name} (layer)", class_colour(name)) for name in layers]
         pixels = self._canvas.pixels
         width = max(MIN_WIDTH, pixels.shape[1])
         padded = np.pad(pixels, ((0, 0), (0, width - pixels.shape[1]), (0, 0)), constant_values=255)
-        picture = np.vstack([padded, _footer(width, legend, self._canvas.mpp)])
-        path.write_bytes(cv2.imencode(".png", cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))[1].data)
+        return np.vstack([padded, _footer(width, legend, self._canvas.mpp)])
 
     def _on_canvas(self, points: Array) -> Array:
         return np.asarray((points - self._canvas.origin) / self._canvas.scale)

@@ -11,11 +11,17 @@ from cellstrata.formats.shapes import Context, Shapes, ellipse, ring_polygon
 from cellstrata.geometry import Array
 from cellstrata.segmentation import Segmentation
 
+CODE_OF_KIND = {"nucleus": "84640000", "cell": "4421005", "region": "85756007"}
+
+
+def require_highdicom(what: object) -> None:
+    if not find_spec("highdicom"):
+        raise CellstrataError(f"For {what}, install cellstrata with its `dicom` extra.")
+
 
 def read_dicom(path: Path, context: Context) -> Segmentation:
     """An annotation's class is its group's label."""
-    if not find_spec("highdicom"):
-        raise CellstrataError(f"{path} is DICOM; install cellstrata with its `dicom` extra.")
+    require_highdicom(path)
     from highdicom.ann import annread
 
     with reading(path, "DICOM bulk annotations", "save them in 2D image coordinates"):

@@ -27,8 +27,9 @@ def read_hovernet_mat(path: Path, context: Context) -> Segmentation:
             row = pd.Index(uids.ravel()).get_indexer(ids.ravel())
             types = np.append(listed.ravel(), 0)[row].reshape(ids.shape)
         result = from_label_maps(ids, None if types is None else whole_numbers(types))
+        names = [str(*name) for name in np.ravel(stored.get("type_names", []))]
     result.objects.loc[:, "kind"] = "nucleus"
-    return result
+    return _named(result, names)
 
 
 def is_hovernet(document: Any) -> bool:
@@ -47,4 +48,12 @@ def from_hovernet(document: dict[str, Any]) -> Segmentation:
         ring = shapely.polygons(np.vstack([points, points[[0, 0, 0]]]))
         outline = shapely.make_valid(ring).buffer(0.5, quad_segs=1)
         shapes.add(outline, nucleus.get("type") or None, "nucleus")
-    return shapes.segmentation()
+    return _named(shapes.segmentation(), document.get("type_names", []))
+
+
+def _named(labels: Segmentation, type_names: list[str]) -> Segmentation:
+    """Our own exports say what the types' numbers mean."""
+    names = {str(number): name for number, name in enumerate(type_names, start=1)}
+    classes = labels.objects["class"]
+    labels.objects["class"] = classes.map(names).astype("string").fillna(classes)
+    return labels

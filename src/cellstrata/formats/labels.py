@@ -106,7 +106,11 @@ def _read_xml(path: Path, context: Context) -> Segmentation:
 def read_area(path: Path, context: Context) -> shapely.Geometry:
     """The union of a file's polygons, in the slide's pixels. Points and lines are passed over."""
     labels = read_labels(path, context)
-    shapes = [*labels.objects.geometry[labels.objects.area > 0], labels.coverage]
+    shapes = [
+        *labels.objects.geometry[labels.objects.area > 0],
+        *labels.regions.geometry,
+        labels.coverage,
+    ]
     area = shapely.union_all(shapes)
     if not area.area:
         raise CellstrataError(f"{path} holds no polygon; draw the area as a closed shape.")

@@ -11,6 +11,7 @@ import shapely
 from cellstrata.errors import CellstrataError, reading
 from cellstrata.formats.names import same_image
 from cellstrata.formats.shapes import Context, Shapes, number
+from cellstrata.formats.tables import unguarded
 from cellstrata.segmentation import Segmentation
 
 # Headers are compared in lower case, without spaces or marks, and with µ as u.
@@ -35,6 +36,8 @@ def read_points_csv(path: Path, context: Context) -> Segmentation:
         class_column = next((name for name in CLASS_COLUMNS if name in header), "")
         shapes = Shapes()
         rows = _of_one_image(rows, context.image_name)
+        if "wkt" in header:
+            return _outlined(rows)
         places = [[number(row[axis]) for axis in axes] for row in rows]
         points = shapely.points(np.reshape(places, (-1, 2)) * scale)
         for point, row in zip(points, rows, strict=True):
@@ -42,6 +45,16 @@ def read_points_csv(path: Path, context: Context) -> Segmentation:
         # Only QuPath names the columns so, and it counts from the scanned area's corner.
         is_qupath = pattern in ("centroid{}um", "centroid{}px")
         return shapes.segmentation(context.scan_origin if is_qupath else (0, 0))
+
+
+def _outlined(rows: list[dict[str, str]]) -> Segmentation:
+    """As `export` writes them."""
+    shapes, position = Shapes(), {row.get("id"): number for number, row in enumerate(rows, start=1)}
+    for outline, row in zip(shapely.from_wkt([row["wkt"] for row in rows]), rows, strict=True):
+        score = number(row["score"]) if row.get("score") else None
+        parent = position.get(row["parentid"]) if row.get("parentid") else None
+        shapes.add(outline, unguarded(row.get("class", "")), row.get("kind"), score, parent)
+    return shapes.segmentation()
 
 
 def _plain(name: str) -> str:

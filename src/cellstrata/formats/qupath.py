@@ -1,80 +1,22 @@
-"""GeoJSON as QuPath reads and writes it. Its coordinates count from the scanned area's corner."""
+"""GeoJSON as QuPath writes it. Its coordinates count from the scanned area's corner."""
 
-import itertools
-import json
-from collections import defaultdict
 from collections.abc import Iterator
-from functools import cache
-from typing import Any, TextIO
+from typing import Any
 
-import geopandas
 import numpy as np
-import pandas as pd
 import shapely
 from shapely.geometry import shape
 
-from cellstrata.drawing.palette import class_colour
 from cellstrata.formats.shapes import Context, Shapes, built
-from cellstrata.geometry import Array, Point, moved, repaired, snapped
-from cellstrata.segmentation import Segmentation
+from cellstrata.geometry import Array, moved, repaired
+from cellstrata.segmentation import OUR_ID, TISSUE, Segmentation, region_table
 
-OUR_ID = "cellstrata id"
-TYPE_OF_KIND = {"region": "annotation", "nucleus": "detection", "cell": "cell"}
 KIND_OF_TYPE = {"detection": "object", "cell": "cell", "tile": "tile"}
-
-
-def write_qupath(segmentation: Segmentation, file: TextIO) -> None:
-    """Regions become annotations, nuclei detections, and cells hold their nuclei."""
-    file.write('{"type":"FeatureCollection","features":[')
-    for number, feature in enumerate(_all_features(segmentation)):
-        file.write(f"{',' if number else ''}\n{feature}")
-    file.write("\n]}\n")
-
-
-def _all_features(segmentation: Segmentation) -> Iterator[str]:
-    regions = segmentation.regions.assign(kind="region", score=np.nan, parent_id=None)
-    for table in itertools.chain([regions], segmentation.object_batches()):
-        yield from _features(table, segmentation.scan_origin)
-
-
-def _features(table: geopandas.GeoDataFrame, origin: Point) -> Iterator[str]:
-    outlines = snapped(moved(table.geometry.to_numpy(), offset=np.negative(origin)))
-    table = table.assign(geometry=outlines)[~shapely.is_empty(outlines)]
-    is_in_cell = table["parent_id"].isin(table["id"]).to_numpy(bool)
-    nuclei: dict[int, list[shapely.Geometry]] = defaultdict(list)
-    for parent, outline in zip(
-        table["parent_id"][is_in_cell], table.geometry[is_in_cell], strict=True
-    ):
-        nuclei[parent].append(outline)
-    table = table[~is_in_cell]
-    columns = (table[name].tolist() for name in ("id", "kind", "class", "score"))
-    for geometry, number, kind, name, score in zip(
-        shapely.to_geojson(table.geometry.to_numpy()), *columns, strict=True
-    ):
-        classification = "" if pd.isna(name) else _classification(name)
-        measured = "" if pd.isna(score) else f',"Score":{score:.3f}'
-        nucleus = f',"nucleusGeometry":{_joined(nuclei[number])}' if number in nuclei else ""
-        yield (
-            f'{{"type":"Feature","geometry":{geometry}{nucleus},"properties":{{"objectType":"{TYPE_OF_KIND[kind]}"'
-            f'{classification},"measurements":{{"{OUR_ID}":{number:d}{measured}}}}}}}'
-        )
-
-
-def _joined(nuclei: list[shapely.Geometry]) -> str:
-    """QuPath gives a cell one nucleus geometry, so two nuclei are its two parts."""
-    whole = nuclei[0] if len(nuclei) == 1 else snapped(np.array([shapely.union_all(nuclei)]))[0]
-    return str(shapely.to_geojson(whole))
-
-
-@cache
-def _classification(name: str) -> str:
-    fields = {"name": name, "color": class_colour(name)}
-    return ',"classification":' + json.dumps(fields, separators=(",", ":"))
 
 
 def from_geojson(document: Any, context: Context) -> Segmentation:
     """Features, bare geometries, or a list of either. A cell gives two objects."""
-    shapes, analysed = Shapes(), []
+    shapes, layers, analysed = Shapes(), Shapes(), []
     for feature in _features_of(document):
         properties = feature.get("properties") or {}
         kind = KIND_OF_TYPE.get(_object_type(feature, properties))
@@ -84,14 +26,20 @@ def from_geojson(document: Any, context: Context) -> Segmentation:
         if geometry is None or kind == "tile":
             continue
         if ours and kind is None:
-            analysed.append(geometry)
+            if name == TISSUE:
+                analysed.append(geometry)
+            else:
+                layers.add(geometry, name)
             continue
+        kind = "nucleus" if ours and kind == "object" else kind
         added = shapes.add(geometry, name, kind, ours.get("Score"))
         if (nucleus := _geometry(feature.get("nucleusGeometry"))) is not None:
             shapes.kinds[added - 1] = "cell"
             for part in shapely.get_parts(built([nucleus])):
                 shapes.add(part, name, "nucleus", parent_id=added)
     result = shapes.segmentation(context.scan_origin)
+    drawn = layers.segmentation(context.scan_origin).objects
+    result.regions = region_table(drawn.geometry.to_numpy(), drawn["class"].to_numpy())
     if analysed:
         area = shapely.union_all(repaired(built(analysed)))
         result.coverage = moved(area, offset=context.scan_origin)

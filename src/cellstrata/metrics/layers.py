@@ -34,7 +34,16 @@ def score_layers(image: Comparison) -> Outcome:
 def partition(
     regions: geopandas.GeoDataFrame, classes: list[str], coverage: shapely.Geometry
 ) -> Geometries:
-    """The area of each class, then of the background. Where regions overlap, the smaller wins."""
+    """The area of each class, then of the background."""
+    own, names = unoverlapped(regions), regions["class"].fillna(UNNAMED).to_numpy(object)
+    areas = [
+        polygonal(shapely.union_all(own[names == name]).intersection(coverage)) for name in classes
+    ]
+    return np.array([*areas, polygonal(coverage.difference(shapely.union_all(areas)))])
+
+
+def unoverlapped(regions: geopandas.GeoDataFrame) -> Geometries:
+    """Where regions of two classes overlap, the smaller wins."""
     shapes, names = regions.geometry.to_numpy(), regions["class"].fillna(UNNAMED).to_numpy(object)
     rank = shapely.area(shapes).argsort(kind="stable").argsort()
     larger, smaller = shapely.STRtree(shapes).query(shapes, "intersects")
@@ -44,7 +53,4 @@ def partition(
         own[index] = shapes[index].difference(
             shapely.union_all(shapes[smaller[yields & (larger == index)]])
         )
-    areas = [
-        polygonal(shapely.union_all(own[names == name]).intersection(coverage)) for name in classes
-    ]
-    return np.array([*areas, polygonal(coverage.difference(shapely.union_all(areas)))])
+    return np.asarray(own)

@@ -15,7 +15,9 @@ from cellstrata.geometry import (
     Box,
     Geometries,
     Point,
+    centres,
     covered_mask,
+    located,
     mask_outlines,
     moved,
     repaired,
@@ -134,11 +136,10 @@ def with_layers(
 ) -> geopandas.GeoDataFrame:
     """Each object gets the layer under its centroid, and the class that goes with it there."""
     regions = regions[~regions["class"].isin(NO_LAYERS)]
-    outlines = regions.geometry.to_numpy()
-    shapely.prepare(outlines)
-    region, row = shapely.STRtree(objects.centroid.to_numpy()).query(outlines, "intersects")
+    held = located(regions.geometry.to_numpy(), centres(objects.geometry.to_numpy()))
     layer = np.full(len(objects), None, object)
-    layer[row] = regions["class"].to_numpy(object)[region]
+    for name, rows in zip(regions["class"], held, strict=True):
+        layer[rows] = name
     old = objects["class"].to_numpy(object, na_value=None)
     new = old.copy()
     for name, by_layer in settings.class_by_layer.items():

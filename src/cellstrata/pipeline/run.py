@@ -16,10 +16,10 @@ from cellstrata.pipeline.blocks import Block, plan_blocks
 from cellstrata.pipeline.ownership import SEAM, Seams, leaders
 from cellstrata.pipeline.regions import Pieces, block_pieces, joined_regions
 from cellstrata.pipeline.stopwatch import Stopwatch
-from cellstrata.pipeline.workers import Workers
 from cellstrata.segmentation import coverage_table, renumbered
 from cellstrata.slides.slide import Slide
 from cellstrata.slides.view import View
+from cellstrata.workers import Workers
 
 MAX_MARGINS = 6
 OUTWARD = np.array([-1, -1, 1, 1])

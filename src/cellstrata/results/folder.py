@@ -9,17 +9,21 @@ from functools import cached_property
 from pathlib import Path
 
 import geopandas
+import pandas as pd
 import shapely
 
-from cellstrata.errors import CellstrataError
+from cellstrata.errors import CellstrataError, reading
+from cellstrata.files import replacing
 from cellstrata.results.geoparquet import joined, read_tables
 from cellstrata.results.run_record import RUN_FILE, read_run
-from cellstrata.segmentation import Segmentation, object_table, region_table
+from cellstrata.segmentation import Segmentation, measure_names, object_table, region_table
 
 OBJECTS_FILE = "objects.parquet"
 REGIONS_FILE = "regions.parquet"
 COVERAGE_FILE = "coverage.parquet"
+MEASURES_FILE = "measures.parquet"
 OVERVIEW_FILE = "overview.png"
+OWN_FILES = (RUN_FILE, OBJECTS_FILE, REGIONS_FILE, COVERAGE_FILE, MEASURES_FILE, OVERVIEW_FILE)
 
 
 class Result(Segmentation):
@@ -32,7 +36,9 @@ class Result(Segmentation):
         self.scan_origin = self.run.slide.scan_origin
         self.size = self.run.slide.width, self.run.slide.height
         source = self.run.slide.source
-        self.image_name = None if source.startswith("sha256:") else Path(source).name
+        self.image_path = None if source.startswith("sha256:") else Path(source)
+        self.image_name = self.image_path.name if self.image_path else None
+        self.aspect, self.model = self.run.mpp_xy[0] / self.run.mpp_xy[1], self.run.model.name
         self.regions = joined(read_tables(folder / REGIONS_FILE), region_table())
         # Without layers, the regions are the analysed area.
         has_layers = (folder / COVERAGE_FILE).exists()
@@ -48,11 +54,28 @@ class Result(Segmentation):
         return joined(self.object_batches(), object_table())
 
     def object_batches(self) -> Iterator[geopandas.GeoDataFrame]:
-        if "objects" in vars(self):  # once read, the caller may have changed them
+        """With their measures, once those are saved."""
+        if not self.is_as_stored:
             return super().object_batches()
         if read_run(self.folder) != self.run:
             raise CellstrataError(f"{self.folder} was replaced by a later run; open it again.")
-        return read_tables(self.folder / OBJECTS_FILE)
+        tables, path = read_tables(self.folder / OBJECTS_FILE), self.folder / MEASURES_FILE
+        if not path.exists():
+            return tables
+        with reading(path, "a table", "delete it, and measure again"), path.open("rb") as file:
+            measures = pd.read_parquet(file).set_index("id")
+        return (table.join(measures, "id") for table in tables)
+
+    @property
+    def is_as_stored(self) -> bool:
+        """Once the objects are read, the caller may have changed them."""
+        return "objects" not in vars(self)
+
+    def save_measures(self, objects: pd.DataFrame) -> None:
+        """Those of objects that may have been changed are not the stored objects' measures."""
+        if self.is_as_stored:
+            with replacing(self.folder / MEASURES_FILE) as partial, partial.open("wb") as file:
+                objects[["id", *measure_names(objects)]].to_parquet(file, index=False)
 
     def __repr__(self) -> str:
         return f"Result({sum(self.run.counts.values())} objects in {self.folder})"
@@ -60,6 +83,11 @@ class Result(Segmentation):
 
 def is_result(folder: Path) -> bool:
     return (folder / RUN_FILE).is_file() or (folder / OBJECTS_FILE).is_file()
+
+
+def require_outside_results(path: Path) -> None:
+    if path.name in OWN_FILES and (path.name == RUN_FILE or is_result(path.parent)):
+        raise CellstrataError(f"{path} is the name of a result's own file; choose another.")
 
 
 @contextmanager
@@ -84,7 +112,8 @@ def publish(draft: Path, stem: str) -> Path:
         if _source_of(folder) == source:
             # Without its record, a half-replaced folder does not pass for a result.
             (folder / RUN_FILE).unlink()
-            (folder / COVERAGE_FILE).unlink(missing_ok=True)
+            for name in (COVERAGE_FILE, MEASURES_FILE):
+                (folder / name).unlink(missing_ok=True)
             for path in sorted(draft.iterdir(), key=lambda each: each.name == RUN_FILE):
                 path.replace(folder / path.name)
             break

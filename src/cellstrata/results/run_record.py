@@ -25,6 +25,7 @@ class ModelRecord(BaseModel):
     sha256: str
     mpp: float
     terms: str
+    layers: list[str] = []
 
 
 class Settings(BaseModel):

@@ -6,6 +6,10 @@ import numpy as np
 from cellstrata.geometry import Array
 
 GLASS = 255
+# Optical density in red, green and blue (Ruifrok and Johnston, 2001).
+HAEMATOXYLIN = np.array([0.65, 0.70, 0.29])
+EOSIN = np.array([0.07, 0.99, 0.11])
+DAB = np.array([0.27, 0.57, 0.78])
 
 
 def white_level(samples: Array) -> float:

@@ -5,7 +5,8 @@ import numpy as np
 from numpy.random import Generator
 
 from cellstrata.geometry import Array, Box
-from cellstrata.training.stains import HAEMATOXYLIN, blotches
+from cellstrata.slides.colour import HAEMATOXYLIN
+from cellstrata.training.stains import blotches
 
 
 def add_debris(density: Array, mpp: float, amount: float, random: Generator) -> Array:

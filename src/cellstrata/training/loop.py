@@ -16,10 +16,10 @@ from torch.utils.data import DataLoader
 from cellstrata.errors import CellstrataError
 from cellstrata.geometry import Array
 from cellstrata.methods.trainable import Trainable
-from cellstrata.pipeline.workers import allowed_cores
 from cellstrata.training.optimiser import Schedule, make_optimisers
 from cellstrata.training.trainers import MakeBatch
 from cellstrata.training.weights import move_towards
+from cellstrata.workers import allowed_cores
 
 AVERAGED_STEPS = 300
 MAX_LOADERS = 32

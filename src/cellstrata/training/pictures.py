@@ -7,13 +7,13 @@ import pandas as pd
 import shapely
 from matplotlib.figure import Figure
 
-from cellstrata.datasets.roles import UNCLASSIFIED
 from cellstrata.drawing.palette import Colour, class_colour
 from cellstrata.drawing.panels import Panel, overlay, save_sheet
 from cellstrata.files import replacing
 from cellstrata.geometry import Array, Box, Geometries, mask_outlines, moved
 from cellstrata.models.card import Card
 from cellstrata.models.model import OnnxModel
+from cellstrata.segmentation import UNCLASSIFIED
 from cellstrata.training.examples import Example
 from cellstrata.training.predicting import Scene
 from cellstrata.training.sampling import Sampler

@@ -5,12 +5,8 @@ import numpy as np
 from numpy.random import Generator
 
 from cellstrata.geometry import Array
-from cellstrata.slides.colour import greyed
+from cellstrata.slides.colour import DAB, EOSIN, HAEMATOXYLIN, greyed
 
-# Optical density in red, green and blue (Ruifrok and Johnston, 2001).
-HAEMATOXYLIN = np.array([0.65, 0.70, 0.29])
-EOSIN = np.array([0.07, 0.99, 0.11])
-DAB = np.array([0.27, 0.57, 0.78])
 BLUED_HAEMATOXYLIN = np.array([0.76, 0.59, 0.27])
 _BASIS = np.stack([HAEMATOXYLIN, EOSIN, np.cross(HAEMATOXYLIN, EOSIN)])
 _UNMIX = np.linalg.inv(_BASIS)

@@ -19,11 +19,11 @@ from cellstrata.metrics.matching import Overlaps
 from cellstrata.metrics.tally import Comparison, Tally, figures, per_image
 from cellstrata.models.card import Card
 from cellstrata.models.model import OnnxModel
-from cellstrata.pipeline.workers import allowed_cores
 from cellstrata.segmentation import object_table
 from cellstrata.training.examples import Example, layer_mpp
 from cellstrata.training.predicting import Scene
 from cellstrata.training.sampling import Examples
+from cellstrata.workers import allowed_cores
 
 Scores = dict[tuple[str, str], float]
 """By dataset and metric."""
@@ -152,7 +152,8 @@ def _layer_tally(true: Array, regions: geopandas.GeoDataFrame, card: Card) -> Ta
         np.bincount(true[true == found], None, count),
         np.bincount(np.append(true, found), None, count),
     )
-    return {f"f1_of/{number}": (2 * hits[number], sizes[number]) for number in range(count)}
+    # Not the background: where there is hardly any, its score would swing the mean by chance.
+    return {f"f1_of/{number}": (2 * hits[number], sizes[number]) for number in range(1, count)}
 
 
 def _outline_tally(image: Comparison, role: str) -> Tally:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from typing import Any, TextIO
+from typing import Any
 
 import geopandas
 import numpy as np
@@ -10,39 +10,35 @@ import pandas as pd
 import shapely
 
 from cellstrata.errors import CellstrataError
-from cellstrata.geometry import covered_runs, snapped
-from cellstrata.segmentation import Segmentation
+from cellstrata.formats.writers.job import Job
+from cellstrata.geometry import covered_runs
 
 # COCO's tools hold a run's length in 32 bits.
 MAX_RUN_PIXELS = 2**32
 
 
-def write_coco(segmentation: Segmentation, file: TextIO) -> None:
+def write_coco(job: Job) -> None:
     """`kind` and `parent_id`, which COCO lacks, link a nucleus to its cell."""
-    if segmentation.size is None:
-        raise CellstrataError("COCO states its image's size; give the image with --image.")
-    width, height = segmentation.size
-    image = {
-        "id": 1,
-        "file_name": segmentation.image_name or "image",
-        "width": width,
-        "height": height,
-    }
+    job.leave_out_layers()
+    width, height = job.size
+    name = job.labels.image_name or "image"
+    image = {"id": 1, "file_name": name, "width": width, "height": height}
     categories: dict[str, int] = {}
-    file.write(f'{{"info":{{}},"images":[{json.dumps(image)}],"annotations":[')
-    separator = ""
-    for objects in segmentation.object_batches():
-        for annotation in _annotations(objects, segmentation.size, categories):
-            file.write(f"{separator}\n{json.dumps(annotation, separators=(',', ':'))}")
-            separator = ","
-    listed = [{"id": number, "name": name} for name, number in categories.items()]
-    file.write(f'\n],"categories":{json.dumps(listed)}}}\n')
+    with job.path.open("w", encoding="utf-8") as file:
+        file.write(f'{{"info":{{}},"images":[{json.dumps(image)}],"annotations":[')
+        annotations = (
+            each for part in job.batches for each in _annotations(part, job.size, categories)
+        )
+        for number, annotation in enumerate(annotations):
+            file.write(f"{',' * bool(number)}\n{json.dumps(annotation, separators=(',', ':'))}")
+        listed = [{"id": number, "name": name} for name, number in categories.items()]
+        file.write(f'\n],"categories":{json.dumps(listed)}}}\n')
 
 
 def _annotations(
     objects: geopandas.GeoDataFrame, size: tuple[int, int], categories: dict[str, int]
 ) -> Iterator[dict[str, Any]]:
-    outlines = snapped(objects.geometry.to_numpy())
+    outlines = objects.geometry.to_numpy()
     boxes = shapely.bounds(outlines)
     boxes[:, 2:] -= boxes[:, :2]
     names = objects["class"].fillna(objects["kind"])
@@ -50,19 +46,18 @@ def _annotations(
     for outline, box, name, number, kind, score, parent in zip(
         outlines, boxes.round(2).tolist(), names, *columns, strict=True
     ):
-        if not outline.is_empty:
-            yield {
-                "id": number,
-                "image_id": 1,
-                "category_id": categories.setdefault(name, len(categories) + 1),
-                "segmentation": _mask(outline, size),
-                "bbox": box,
-                "area": round(outline.area, 2),
-                "iscrowd": 0,
-                "kind": kind,
-                **({} if pd.isna(score) else {"score": round(score, 3)}),
-                **({} if pd.isna(parent) else {"parent_id": parent}),
-            }
+        yield {
+            "id": number,
+            "image_id": 1,
+            "category_id": categories.setdefault(name, len(categories) + 1),
+            "segmentation": _mask(outline, size),
+            "bbox": box,
+            "area": round(outline.area, 2),
+            "iscrowd": 0,
+            "kind": kind,
+            **({} if pd.isna(score) else {"score": round(score, 3)}),
+            **({} if pd.isna(parent) else {"parent_id": parent}),
+        }
 
 
 def _mask(outline: shapely.Geometry, size: tuple[int, int]) -> Any:

@@ -1,0 +1,94 @@
+"""HoVer-Net's files. Types are numbers from 1, and `type_names` lists their classes."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import cv2
+import geopandas
+import numpy as np
+import pandas as pd
+import shapely
+from scipy.io import savemat
+
+from cellstrata.errors import CellstrataError
+from cellstrata.formats.writers.job import Job
+from cellstrata.formats.writers.label_maps import LabelMaps
+from cellstrata.geometry import DECIMALS, Box, centres, covered_pixels
+from cellstrata.slides.source import MAX_UNTILED_PIXELS
+
+
+def write_hovernet_mat(job: Job) -> None:
+    width, height = job.size
+    if width * height > MAX_UNTILED_PIXELS:
+        raise CellstrataError(
+            f"A .mat file holds whole maps, so it is limited to {MAX_UNTILED_PIXELS // 10**6} "
+            "megapixels; export this slide as .ome.tif or with --format hovernet-json."
+        )
+    maps = LabelMaps(job, "nucleus")
+    ids = maps.draw(maps.strip(0, height, 1), Box(0, 0, width, height))
+    ids = np.zeros((height, width), np.int32) if ids is None else ids.view(np.int32)
+    uids, (types, names) = maps.objects["id"].to_numpy(), pd.factorize(maps.objects["class"], True)
+    type_of_id = np.zeros(uids.max(initial=0) + 1, np.int32)
+    type_of_id[uids] = types + 1
+    fields = {
+        "inst_map": ids,
+        "type_map": type_of_id[ids],
+        "inst_uid": uids[:, None],
+        "inst_type": types[:, None] + 1,
+        "inst_centroid": maps.objects[["x", "y"]].to_numpy() - 0.5,
+        "type_names": np.array(names, object),
+    }
+    with job.path.open("wb") as file:
+        savemat(file, fields, do_compression=True)
+
+
+def write_hovernet_json(job: Job) -> None:
+    job.leave_out_layers()
+    types: dict[str, int] = {}
+    with job.path.open("w", encoding="utf-8") as file:
+        file.write('{"mag":null,"nuc":{')
+        nuclei = (each for objects in job.batches for each in _nuclei(job, objects, types))
+        for number, (id_, nucleus) in enumerate(nuclei):
+            file.write(
+                f'{"," * bool(number)}\n"{id_}":{json.dumps(nucleus, separators=(",", ":"))}'
+            )
+        file.write(f'\n}},"type_names":{json.dumps(list(types))}}}\n')
+
+
+def _nuclei(
+    job: Job, objects: geopandas.GeoDataFrame, types: dict[str, int]
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    """A contour lists the outermost pixels, and a box has its rows first."""
+    outlines = objects.geometry.to_numpy()
+    width, height = (
+        np.ceil(shapely.bounds(outlines)[:, 2:].max(axis=0, initial=1)).astype(int).tolist()
+    )
+    owner, pixel = covered_pixels(outlines, width, height)
+    places = np.column_stack(np.divmod(pixel, width)[::-1])
+    own_places = np.split(places, owner.searchsorted(np.arange(1, len(outlines))))
+    job.lost["nuclei lose the link to their cell"] += int(objects["parent_id"].count())
+    columns = (
+        objects["id"].tolist(),
+        objects["class"],
+        (centres(outlines) - 0.5).round(DECIMALS).tolist(),
+    )
+    for id_, name, centre, points in zip(*columns, own_places, strict=False):
+        if not len(points):
+            job.lost["objects that cover no pixel are left out"] += 1
+            continue
+        low, high = points.min(axis=0), points.max(axis=0) + 1
+        mask = np.zeros((high - low)[::-1], np.uint8)
+        mask[*(points - low).T[::-1]] = 1
+        contours, _ = cv2.findContours(mask, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
+        job.lost["holes are filled or small parts left out"] += len(contours) - 1
+        yield (
+            id_,
+            {
+                "bbox": [low[::-1].tolist(), high[::-1].tolist()],
+                "centroid": centre,
+                "contour": (max(contours, key=cv2.contourArea)[:, 0] + low).tolist(),
+                "type_prob": None,
+                "type": None if pd.isna(name) else types.setdefault(name, len(types) + 1),
+            },
+        )

@@ -1,0 +1,1 @@
+"""From outlines to numbers, in µm. docs/measures.md defines each."""

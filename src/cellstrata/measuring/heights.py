@@ -1,0 +1,98 @@
+"""Relative height in stratified epithelium, from its base (0) to its surface (1)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import shapely
+from scipy import ndimage
+from scipy.spatial import KDTree
+
+from cellstrata.geometry import Array, located
+from cellstrata.measuring.borders import border_rings
+
+CUT, BASE, SURFACE = range(3)
+STEP_UM = 1
+TANGENT_STEPS = 4
+# The tissue mask has a rim, so glass is looked for some way out.
+PROBES_UM = (2, 8, 16, 25)
+FACING = np.cos(np.radians(60))
+UPRIGHT = np.cos(np.radians(15))
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """In µm. Within `known`, what is not tissue is glass."""
+
+    keratin: shapely.Geometry
+    tissue: shapely.Geometry
+    known: shapely.Geometry
+
+
+def relative_heights(places: Array, epithelium: shapely.Geometry, around: Surroundings) -> Array:
+    """NaN outside the epithelium, and where its base or its surface is missing."""
+    heights, pieces = np.full(len(places), np.nan), shapely.get_parts(epithelium)
+    shapely.prepare([around.keratin, around.tissue, around.known])
+    for piece, rows in zip(pieces, located(pieces, places), strict=True):
+        if len(rows):
+            below, above = _Border(piece, around).distances(places[rows])
+            heights[rows] = below / (below + above)
+    return heights
+
+
+class _Border:
+    def __init__(self, piece: shapely.Polygon, around: Surroundings) -> None:
+        rings = list(border_rings(piece, STEP_UM))
+        self._ends = np.cumsum([len(ring) for ring in rings])[:-1]
+        tangents = np.concatenate(
+            [np.roll(ring, -TANGENT_STEPS, 0) - np.roll(ring, TANGENT_STEPS, 0) for ring in rings]
+        )
+        self.points = np.concatenate(rings)
+        self.outward = tangents[:, ::-1] * (1, -1) / np.hypot(*tangents.T).clip(1e-9)[:, None]
+        self.kinds = np.full(len(self.points), BASE)
+        for reach in PROBES_UM[::-1]:  # the nearest probe that says anything decides
+            probes = self.points + reach * self.outward
+            is_glass = ~shapely.intersects_xy(around.tissue, probes)
+            self.kinds[is_glass | shapely.intersects_xy(around.keratin, probes)] = SURFACE
+            self.kinds[~shapely.intersects_xy(around.known, probes)] = CUT
+        self.kinds[np.append(self._walls(BASE, SURFACE), self._walls(SURFACE, BASE))] = CUT
+
+    def distances(self, places: Array) -> list[Array]:
+        """To the base and to the surface. NaN where the nearest point would lie beyond a cut."""
+        is_last, distances = self._along_to(CUT) < 1.5 * STEP_UM, []
+        for kind in (BASE, SURFACE):
+            if not (self.kinds == kind).any():
+                return [np.full(len(places), np.nan)] * 2
+            distance, foot = self._nearest(kind, places)
+            outward = ((self.points[foot] - places) * self.outward[foot]).sum(axis=1)
+            distances.append(
+                np.where(is_last[foot] & (outward < UPRIGHT * distance), np.nan, distance)
+            )
+        return distances
+
+    def _walls(self, kind: int, other: int) -> Array:
+        """Where the specimen or the drawing ends, the border runs straight to the other side.
+
+        The flank of a rete ridge does not face that side either, but it does not reach it.
+        """
+        own = np.flatnonzero(self.kinds == kind)
+        if not (self.kinds == other).any():
+            return own[:0]
+        distance, foot = self._nearest(other, self.points[own])
+        away = ((self.points[own] - self.points[foot]) * self.outward[own]).sum(axis=1)
+        runs_to_it = self._along_to(other)[own] < 1.3 * distance + PROBES_UM[-1]
+        return np.asarray(own[runs_to_it & (away < FACING * distance)])
+
+    def _nearest(self, kind: int, places: Array) -> tuple[Array, Array]:
+        own = np.flatnonzero(self.kinds == kind)
+        distance, index = KDTree(self.points[own]).query(places)
+        return distance, own[index]
+
+    def _along_to(self, kind: int) -> Array:
+        """The way along each point's ring to the nearest point of this kind."""
+        ways = [
+            np.full(len(ring), np.inf)
+            if ring.all()
+            else ndimage.distance_transform_edt(np.tile(ring, 3))[len(ring) : -len(ring)]
+            for ring in np.split(self.kinds != kind, self._ends)
+        ]
+        return np.asarray(np.concatenate(ways) * STEP_UM)

@@ -1,0 +1,117 @@
+"""Where a slide's analysed area, its layers and its epithelium lie, in µm."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import geopandas
+import numpy as np
+import shapely
+
+from cellstrata.geometry import Array, moved, polygonal, repaired
+from cellstrata.measuring.heights import Surroundings
+from cellstrata.measuring.shapes import without_stairs
+from cellstrata.measuring.widths import local_widths
+from cellstrata.metrics.layers import unoverlapped
+from cellstrata.results.folder import Result
+from cellstrata.segmentation import NO_LAYERS, OTHER_TISSUE, UNCLASSIFIED, Segmentation
+from cellstrata.slides.slide import Slide
+from cellstrata.slides.thumbnail import read_thumbnail
+from cellstrata.slides.tissue import find_tissue, mask_mpp
+
+EVERYWHERE = shapely.box(-1e7, -1e7, 1e7, 1e7)
+CUT_UM = 1
+VACUOLE_UM2 = 20_000
+
+
+class Layout:
+    def __init__(
+        self, labels: Segmentation, slide: Slide | None, drawn: geopandas.GeoDataFrame | None
+    ) -> None:
+        """`drawn` regions take the place of the labels' own."""
+        self._labels, self._slide = labels, slide
+        run = labels.run if isinstance(labels, Result) else None
+        frame = shapely.box(*labels.scan_origin, *labels.size) if labels.size else None
+        self._frame = EVERYWHERE if frame is None else self._in_um(frame)
+        self.analysed = None if labels.coverage is None else self._in_um(labels.coverage)
+        is_predicted = labels.model is not None
+        is_whole = (
+            labels.coverage is not None and frame is not None and labels.coverage.covers(frame)
+        )
+
+        regions = labels.regions if drawn is None else drawn
+        regions = regions[~regions["class"].isin(NO_LAYERS)]
+        self._are_predicted = is_predicted and drawn is None
+        self._is_tissue_analysed = run is not None and not run.settings.roi
+        shapes = regions.geometry.to_numpy() if self._are_predicted else unoverlapped(regions)
+        names = regions["class"].fillna(UNCLASSIFIED)
+        self.regions = regions.assign(**{"class": names}).set_geometry(self._in_um(shapes))
+        self.layer_names = list(run.model.layers) if run and drawn is None else []
+        self.layer_names = list(dict.fromkeys([*self.layer_names, *sorted(names)]))
+        if is_whole and not is_predicted and slide:  # glass must not dilute a density
+            self.analysed = self._tissue
+        if len(regions) and not self._are_predicted and OTHER_TISSUE not in self.layer_names:
+            self.layer_names.append(OTHER_TISSUE)
+
+    def _in_um(self, shapes: Array | shapely.Geometry) -> Array | shapely.Geometry:
+        scaled = repaired(np.atleast_1d(moved(shapes, self._labels.mpp_xy)))
+        return scaled if isinstance(shapes, np.ndarray) else scaled[0]
+
+    def united(self, names: Sequence[str]) -> shapely.Geometry:
+        return polygonal(self.regions.geometry[self.regions["class"].isin(names)].union_all())
+
+    def counted(self, area: shapely.Geometry) -> shapely.Geometry:
+        """The part in which objects were looked for."""
+        return area if self.analysed is None else polygonal(area & self.analysed)
+
+    @cached_property
+    def layers(self) -> dict[str, shapely.Geometry | None]:
+        """What counts of each. The rest of the tissue is unknown without an analysed area."""
+        layers = {name: self.counted(self.united([name])) for name in self.layer_names}
+        if self.has_rest:
+            rest = self.analysed and polygonal(self.analysed - self.united(self.layer_names))
+            layers[OTHER_TISSUE] = rest
+        return layers
+
+    @property
+    def has_rest(self) -> bool:
+        """Whether the tissue between drawn regions stands as a layer of its own."""
+        is_listed = (self.regions["class"] == OTHER_TISSUE).any()
+        return OTHER_TISSUE in self.layer_names and not self._are_predicted and not is_listed
+
+    def widths(self, area: shapely.Geometry) -> Array:
+        in_pixels = shapely.get_parts(moved(area, 1 / np.array(self._labels.mpp_xy)))
+        smooth = self._in_um(without_stairs(_rounded(in_pixels)))
+        pieces = shapely.get_parts(smooth)
+        pieces = pieces[shapely.area(pieces) > 0]
+        return np.concatenate([np.zeros((0, 2)), *(local_widths(p, self._inner) for p in pieces)])
+
+    def surroundings(self, keratin: Sequence[str]) -> Surroundings:
+        return Surroundings(self.united(keratin), self._tissue, self._known)
+
+    @cached_property
+    def _inner(self) -> shapely.Geometry:
+        inner = (self._known if self._are_predicted else self._frame).buffer(-CUT_UM, quad_segs=1)
+        shapely.prepare(inner)
+        return inner
+
+    @property
+    def _known(self) -> shapely.Geometry:
+        """Outside a region of interest, glass cannot be told from tissue without the slide."""
+        sees_all = self._is_tissue_analysed or (self._slide and not self._are_predicted)
+        return self._frame if sees_all or self.analysed is None else self.analysed
+
+    @cached_property
+    def _tissue(self) -> shapely.Geometry:
+        regions, slide = self.united(self.layer_names), self._slide
+        if self._are_predicted:
+            rings = shapely.get_rings(shapely.get_parts(regions))
+            filled = shapely.polygons(rings)
+            return shapely.union_all([regions, *filled[shapely.area(filled) < VACUOLE_UM2]])
+        if slide and not self._is_tissue_analysed:
+            mask = find_tissue(slide, read_thumbnail(slide, mask_mpp(slide)))
+            return polygonal(shapely.union_all([regions, self._in_um(mask)]))
+        return polygonal(shapely.union_all([regions, self.analysed]))
+
+
+def _rounded(shapes: Array) -> Array:
+    return np.asarray(shapely.transform(shapes, lambda points: points.round(6)))

@@ -1,0 +1,40 @@
+"""Counts, densities and shape statistics of groups of objects."""
+
+import numpy as np
+import pandas as pd
+
+from cellstrata.geometry import Array
+from cellstrata.measuring.objects import CELL_MEASURES, STAIN_MEASURES
+from cellstrata.measuring.shapes import SHAPE_MEASURES
+
+
+def statistics(objects: pd.DataFrame, group: Array, mm2: Array) -> pd.DataFrame:
+    """A row for each group, whose area is in `mm2`. An object of the group -1 is left out."""
+    parts = []
+    kinds = objects["kind"].cat.categories
+    for kind in kinds:
+        is_own = (objects["kind"] == kind).to_numpy(bool) & (group >= 0)
+        parts.append(_of(objects, is_own, group, mm2, kind).add_suffix(f".{kind}"))
+        for name in objects["class"].cat.categories.drop(kinds, "ignore"):
+            chosen = is_own & (objects["class"] == name).to_numpy(bool)
+            parts.append(_of(objects, chosen, group, mm2, kind).add_suffix(f".{kind}.{name}"))
+    return pd.concat(parts, axis=1)
+
+
+def _of(objects: pd.DataFrame, chosen: Array, group: Array, mm2: Array, kind: str) -> pd.DataFrame:
+    index = pd.RangeIndex(len(mm2))
+    count = pd.Series(np.bincount(group[chosen], minlength=len(mm2)), index)
+    counts = {"count": count, "per_mm2": count / np.where(mm2 > 0, mm2, np.nan)}
+    own = [*SHAPE_MEASURES, *STAIN_MEASURES, *(CELL_MEASURES if kind == "cell" else ())]
+    around = [name for name in objects if name.startswith(("nearest_", "within_"))]
+    is_whole = chosen & ~objects["on_edge"].to_numpy()
+    whole = objects.loc[is_whole, objects.columns.intersection(own, sort=False)]
+    grouped = whole.astype(float).groupby(group[is_whole])
+    parts = (
+        pd.DataFrame(counts),
+        grouped.mean().add_suffix("_mean"),
+        grouped.std().add_suffix("_sd"),
+        grouped[["area_um2"]].median().add_suffix("_median"),
+        objects.loc[chosen, around].astype(float).groupby(group[chosen]).mean().add_suffix("_mean"),
+    )
+    return pd.concat([part.reindex(index) for part in parts], axis=1)

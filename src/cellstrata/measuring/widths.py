@@ -1,0 +1,45 @@
+"""The width of a layer, from place to place.
+
+The Delaunay triangles of points along the border fill the layer, and each one's circumcircle is
+the largest disc that fits there.
+"""
+
+import numpy as np
+import shapely
+from scipy.spatial import Delaunay
+
+from cellstrata.geometry import Array
+from cellstrata.measuring.borders import border_rings
+
+QUANTILES = {"p10": 0.1, "median": 0.5, "p90": 0.9}
+POINTS_PER_WIDTH = 8
+STEP_RANGE_UM = (0.25, 20)
+
+
+def local_widths(piece: shapely.Polygon, inner: shapely.Geometry) -> Array:
+    """Rows of a width and the area that has it. A border outside `inner` is a mere cut."""
+    step = np.clip(2 * piece.area / piece.length / POINTS_PER_WIDTH, *STEP_RANGE_UM)
+    points = np.concatenate(list(border_rings(piece, step)))
+    triangles = Delaunay(points - points.mean(axis=0), qhull_options="QJ").simplices
+    corners = points[triangles[shapely.intersects_xy(inner, points)[triangles].all(axis=1)]]
+    shapely.prepare(piece)
+    corners = corners[shapely.contains_xy(piece, corners.mean(axis=1))]
+    sides = corners - np.roll(corners, 1, axis=1)
+    areas = np.abs(sides[:, 0, 0] * sides[:, 1, 1] - sides[:, 0, 1] * sides[:, 1, 0]) / 2
+    lengths = np.linalg.norm(sides, axis=2)
+    is_flat = areas <= 1e-3 * lengths.max(axis=1) * lengths.min(axis=1)
+    return np.column_stack(
+        [lengths.prod(axis=1)[~is_flat] / (2 * areas[~is_flat]), areas[~is_flat]]
+    )
+
+
+def width_figures(local: Array) -> dict[str, float]:
+    """Weighted by area."""
+    names = [f"width_um_{name}" for name in ("mean", "sd", *QUANTILES)]
+    if not len(local):
+        return dict.fromkeys(names, np.nan)
+    widths, areas = local.T
+    mean = np.average(widths, weights=areas)
+    deviation = np.sqrt(np.average((widths - mean) ** 2, weights=areas))
+    quantiles = np.quantile(widths, list(QUANTILES.values()), weights=areas, method="inverted_cdf")
+    return dict(zip(names, (mean, deviation, *quantiles), strict=True))
