@@ -61,3 +61,8 @@ def test_thousands_of_nuclei_in_a_block_are_all_kept(monkeypatch):
     objects = decoded(pixels, boxes_in).objects
     assert objects.area.tolist() == [81] * 2500
     assert objects["score"].notna().all()
+
+
+def test_a_find_in_the_padding_is_no_object():
+    pixels = np.zeros((100, 100, 3), np.uint8)
+    assert len(decoded(pixels, lambda _: [(110, 10, 125, 30), (10, 103, 30, 125)]).objects) == 0

@@ -160,7 +160,7 @@ def measure(
             report=report,
             image=image,
             mpp=mpp,
-            reading=reading,
+            reading=cast(Any, reading),
             note=show_line,
             progress=progress,
             **choices,

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import geopandas
 import numpy as np
@@ -52,7 +53,8 @@ class Layout:
         if len(regions) and not self._are_predicted and OTHER_TISSUE not in self.layer_names:
             self.layer_names.append(OTHER_TISSUE)
 
-    def _in_um(self, shapes: Array | shapely.Geometry) -> Array | shapely.Geometry:
+    def _in_um(self, shapes: Any) -> Any:
+        """One geometry, or an array of them."""
         scaled = repaired(np.atleast_1d(moved(shapes, self._labels.mpp_xy)))
         return scaled if isinstance(shapes, np.ndarray) else scaled[0]
 

@@ -15,7 +15,7 @@ class Windows:
 
     def corners(self) -> Array:
         row, column = np.divmod(np.arange(self.rows * self.columns), self.columns)
-        return np.column_stack([column, row]) * float(self.side)
+        return np.asarray(np.column_stack([column, row]) * self.side, float)
 
     def holding(self, places: Array) -> Array:
         column, row = (places // self.side).astype(int).clip(0, (self.columns - 1, self.rows - 1)).T

@@ -61,4 +61,4 @@ def _tiles(maps: LabelMaps, level: Box, downsample: int, workers: Workers) -> It
 
 
 def _packed(tile: Array) -> bytes:
-    return bytes(imagecodecs.deflate_encode(np.ascontiguousarray(tile), level=1))
+    return bytes(imagecodecs.deflate_encode(tile.tobytes(), level=1))

@@ -46,7 +46,8 @@ def decode(pixels: Array, wanted: Box, setup: Setup[Decoding]) -> Prediction:
         setup.networks[MAIN_NETWORK], pixels, wanted.grown(MARGIN // 2), setup.size
     )
     maps = [each[0, :, :height, :width] for each in maps]
-    found = found.where(found.scores >= settings.min_score)
+    is_inside = (found.boxes[:, :2] < (width, height)).all(axis=1)  # and not in the padding
+    found = found.where((found.scores >= settings.min_score) & is_inside)
     is_object = None
     if maps and settings.uses_map:
         chances = np.exp(maps[0] - maps[0].max(axis=0))
