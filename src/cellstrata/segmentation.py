@@ -27,7 +27,7 @@ Names = Sequence[str | None] | Array
 
 def object_table(
     geometries: Geometries | Sequence[shapely.Geometry] = (),
-    classes: Names | None = None,
+    classes: Names | str | None = None,
     scores: Array | Sequence[float | None] | None = None,
     kinds: Names | str | None = "nucleus",
     parent_ids: Array | Sequence[int | None] | None = None,

@@ -179,7 +179,9 @@ def train(
     ] = None,
     method: Annotated[
         str | None,
-        typer.Option(help="strata, hovernet-plus, mask-rcnn or cell-rcnn. [default: strata]"),
+        typer.Option(
+            help="strata, hovernet-plus, mask-rcnn, cell-rcnn or nuclick. [default: strata]"
+        ),
     ] = None,
     size: Annotated[str | None, typer.Option(help="small or paper. [default: small]")] = None,
     minutes: Annotated[

@@ -8,7 +8,10 @@ from cellstrata.methods.cell_rcnn import decode as cell_rcnn
 from cellstrata.methods.decoder import MAIN_NETWORK, DecodingSettings, Prediction, Setup, Windows
 from cellstrata.methods.hovernet import decode as hovernet
 from cellstrata.methods.mask_rcnn import decode as mask_rcnn
+from cellstrata.methods.nuclick import decode as nuclick
 from cellstrata.methods.strata import decode as strata
+
+CLICK_METHOD = "nuclick"
 
 
 class Method(NamedTuple):
@@ -37,6 +40,9 @@ METHODS = {
         cell_rcnn.Decoding,
         cell_rcnn.windows,
         dict.fromkeys(("nucleus", "cell", "region"), MAIN_NETWORK),
+    ),
+    CLICK_METHOD: Method(
+        nuclick.decode, nuclick.Decoding, nuclick.windows, {"nucleus": MAIN_NETWORK}
     ),
     "mask-rcnn": Method(
         mask_rcnn.decode,

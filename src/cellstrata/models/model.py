@@ -10,8 +10,9 @@ from typing import Any, Protocol
 import onnxruntime
 
 from cellstrata.errors import CellstrataError, reading
-from cellstrata.geometry import Array, Box
+from cellstrata.geometry import Array, Box, Geometries
 from cellstrata.methods.decoder import Network, Prediction, Setup, Windows
+from cellstrata.methods.nuclick import decode as nuclick
 from cellstrata.methods.table import METHODS
 from cellstrata.models.card import CARD_FILE, Card, network_file, read_card
 from cellstrata.slides.colour import greyed
@@ -69,6 +70,11 @@ class OnnxModel:
     def predict(self, pixels: Array, wanted: Box, mpp: float) -> Prediction:
         pixels = greyed(pixels) if self.card.grey else pixels
         return METHODS[self.card.method].decode(pixels, wanted, self._setup(mpp))
+
+    def outline(self, pixels: Array, points: Array, chosen: Array) -> Geometries:
+        """With a click model, an outline for each chosen point."""
+        pixels = greyed(pixels) if self.card.grey else pixels
+        return nuclick.outlines(pixels, points, chosen, self._setup(self.card.mpp))
 
     def finding(self, roles: Container[str]) -> "OnnxModel":
         """The same model, for these of its roles only."""

@@ -10,7 +10,7 @@ from cellstrata.datasets.dataset import Dataset, LabelledImage
 from cellstrata.datasets.layer_labels import has_layers
 from cellstrata.errors import CellstrataError, cause_of
 from cellstrata.methods.decoder import Architecture
-from cellstrata.methods.table import METHODS
+from cellstrata.methods.table import CLICK_METHOD, METHODS
 from cellstrata.models.card import Card, ModelClass, TrainingData
 from cellstrata.segmentation import OBJECT_AREA, OTHER_TISSUE
 from cellstrata.training.recipe import DatasetRecipe, Head, Recipe
@@ -71,7 +71,7 @@ def taught_heads(dataset: Dataset, recipe: DatasetRecipe, method: str) -> list[H
     possible: dict[Head, bool] = {
         "foreground": bool(outlined),
         "geometry": bool(outlined),
-        "type": objects["class"].notna().any(),
+        "type": objects["class"].notna().any() and method != CLICK_METHOD,
         "cells": "cell" in outlined,
         "layers": "region" in roles and any(has_layers(each.labels) for each in dataset.images),
     }

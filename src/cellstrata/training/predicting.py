@@ -6,8 +6,10 @@ import shapely
 
 from cellstrata.geometry import lie_in, moved
 from cellstrata.methods.layers import LayerSettings
+from cellstrata.methods.table import CLICK_METHOD
 from cellstrata.models.model import OnnxModel
 from cellstrata.pipeline.regions import block_pieces, joined_regions
+from cellstrata.segmentation import object_table
 from cellstrata.slides.slide import open_slide
 from cellstrata.slides.view import View
 from cellstrata.training.examples import Example
@@ -25,9 +27,13 @@ class Scene:
 
     def found(self, model: OnnxModel) -> geopandas.GeoDataFrame:
         """The objects that are centred in the labelled area, in the example's pixels."""
-        objects = (
-            model.finding(("nucleus", "cell")).predict(self._pixels, self._box, self._mpp).objects
-        )
+        if model.card.method == CLICK_METHOD:
+            points = self.example.centres[~self.example.is_cell] / self._scale
+            chosen = np.flatnonzero(self._box.holds(points))
+            objects = object_table(model.outline(self._pixels, points, chosen), "nucleus")
+        else:
+            finder = model.finding(("nucleus", "cell"))
+            objects = finder.predict(self._pixels, self._box, self._mpp).objects
         outlines = moved(objects.geometry.to_numpy(), self._scale)
         return objects.set_geometry(outlines)[lie_in(outlines, self.example.known)]
 

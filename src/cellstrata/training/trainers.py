@@ -10,11 +10,14 @@ from cellstrata.methods.cell_rcnn import network as cell_rcnn
 from cellstrata.methods.hovernet import sizes as hovernet_sizes
 from cellstrata.methods.hovernet.network import HoverNet
 from cellstrata.methods.mask_rcnn.network import SIZES, MaskRcnn
+from cellstrata.methods.nuclick.network import NuClick
 from cellstrata.methods.strata.layer_network import Layers
 from cellstrata.methods.strata.network import Strata
+from cellstrata.methods.table import CLICK_METHOD
 from cellstrata.methods.trainable import Trainable
 from cellstrata.models.card import Card
 from cellstrata.segmentation import OBJECT_AREA
+from cellstrata.training.click_batches import ClickBatches
 from cellstrata.training.detector_batches import DetectorBatches, PanopticBatches
 from cellstrata.training.hovernet_batches import HoverBatches
 from cellstrata.training.optimiser import Optimiser
@@ -134,6 +137,15 @@ TRAINERS = {
             ("paper", "cell"): Defaults(1.0, 2, 512, 2e-3, "sgd"),
         },
         {"nucleus": PANOPTIC_CANDIDATES, "cell": PANOPTIC_CANDIDATES, "region": LAYER_CANDIDATES},
+    ),
+    CLICK_METHOD: Trainer(
+        lambda card, pretrained: NuClick(pretrained),
+        ClickBatches,
+        {
+            ("small", "nucleus"): Defaults(0.32, 32, 64, 4e-3),
+            ("paper", "nucleus"): Defaults(0.25, 64, 128, 4e-3),
+        },
+        {"nucleus": {"mask": (0.35, 0.4, 0.45, 0.5, 0.55, 0.6)}},
     ),
     "mask-rcnn": Trainer(
         lambda card, pretrained: MaskRcnn(len(card.learnt_classes), SIZES[card.size], pretrained),

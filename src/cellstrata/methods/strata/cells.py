@@ -14,7 +14,7 @@ import shapely
 from cellstrata.geometry import Array, Box, Geometries, centres, polygonal, shared_areas
 from cellstrata.methods.decoder import Network
 from cellstrata.methods.outlines import main_patches, stack_outlines
-from cellstrata.methods.prompts import SIDE, prompted_crop
+from cellstrata.methods.prompts import SIDE, Prompter, squares
 from cellstrata.segmentation import object_table, stacked
 
 FIRST_SIDE_UM = 150
@@ -25,7 +25,6 @@ MAX_FITS = 4
 BLUR = 1.0
 # Two nuclei of one cell lie no further apart, so both are prompted in any block that holds one.
 SIBLING_UM = 40
-CROPS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,7 @@ def with_cells(
     near = np.flatnonzero(wanted.grown(round(SIBLING_UM / mpp)).holds(points))
     if not len(near):
         return object_table()
-    outlines, scores = _outlined(_Prompter(network, pixels, points), near, mpp, rules.views)
+    outlines, scores = _outlined(Prompter(network, pixels, points), near, mpp, rules.views)
     frame = shapely.box(0, 0, pixels.shape[1], pixels.shape[0])
     for index in np.flatnonzero(~shapely.contains(frame, outlines)):
         outlines[index] = polygonal(outlines[index].intersection(frame))
@@ -67,33 +66,16 @@ def with_cells(
     return objects
 
 
-@dataclass(frozen=True)
-class _Prompter:
-    network: Network
-    pixels: Array
-    points: Array
-
-    def levels(self, indices: Array, boxes: Array, views: int) -> Array:
-        """Each mask's probability less a half, as the mean over mirrored views."""
-        means = []
-        for start in range(0, len(indices), CROPS_AT_ONCE):
-            part = zip(indices[start:], boxes[start : start + CROPS_AT_ONCE].tolist(), strict=False)
-            crops = np.stack(
-                [prompted_crop(self.pixels, Box(*box), self.points, i) for i, box in part]
-            )
-            seen = [
-                np.flip(self.network(np.ascontiguousarray(np.flip(crops, axes)))[0][:, 0], axes)
-                for axes in ((), (1, 2), (1,), (2,))[:views]
-            ]
-            means.append(0.5 * np.tanh(0.5 * np.stack(seen)).mean(axis=0))
-        # Where an edge is hidden the probability is flat, and the outline would be ragged.
-        return np.stack([cv2.GaussianBlur(each, (0, 0), BLUR) for each in np.concatenate(means)])
+def _levels(prompter: Prompter, indices: Array, boxes: Array, views: int) -> Array:
+    """Where an edge is hidden the probability is flat, so unblurred the outline would be ragged."""
+    chances = prompter.chances(indices, boxes, views)
+    return np.stack([cv2.GaussianBlur(each - 0.5, (0, 0), BLUR) for each in chances])
 
 
-def _outlined(prompter: _Prompter, near: Array, mpp: float, views: int) -> tuple[Geometries, Array]:
+def _outlined(prompter: Prompter, near: Array, mpp: float, views: int) -> tuple[Geometries, Array]:
     points = prompter.points[near]
-    boxes = _squares(points, np.full(len(near), FIRST_SIDE_UM / mpp))
-    levels = prompter.levels(near, boxes, 1)
+    boxes = squares(points, np.full(len(near), FIRST_SIDE_UM / mpp))
+    levels = _levels(prompter, near, boxes, 1)
     unsettled = np.flatnonzero((levels > 0).any(axis=(1, 2)))
     for fit in range(MAX_FITS):
         found = np.array(
@@ -109,17 +91,12 @@ def _outlined(prompter: _Prompter, near: Array, mpp: float, views: int) -> tuple
         low = np.minimum(boxes[unsettled, :2] + low * zoom, points[unsettled])
         high = np.maximum(boxes[unsettled, :2] + high * zoom, points[unsettled])
         sides = (high - low).max(axis=1) * ROOM * np.where(is_cut, 1.2, 1)
-        boxes[unsettled] = _squares((low + high) / 2, sides.clip(*np.divide(SIDE_RANGE_UM, mpp)))
-        levels[unsettled] = prompter.levels(near[unsettled], boxes[unsettled], views)
+        boxes[unsettled] = squares((low + high) / 2, sides.clip(*np.divide(SIDE_RANGE_UM, mpp)))
+        levels[unsettled] = _levels(prompter, near[unsettled], boxes[unsettled], views)
     # The Dice that the outline would have if the probabilities were right.
     masks, chances = main_patches(levels), levels + 0.5
     scores = 2 * (chances * masks).sum(axis=(1, 2)) / (chances + masks).sum(axis=(1, 2)).clip(1)
     return stack_outlines(levels, boxes), scores
-
-
-def _squares(middles: Array, sides: Array) -> Array:
-    corners = np.floor(middles - sides[:, None] / 2).astype(int)
-    return np.hstack([corners, corners + np.ceil(sides).astype(int)[:, None]])
 
 
 def _first_of_same(outlines: Geometries, is_cell: Array, microns: Array, iou: float) -> Array:

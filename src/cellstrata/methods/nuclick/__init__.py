@@ -1,0 +1,1 @@
+"""NuClick (Koohbanani et al., 2020): one click in a nucleus gives its outline."""
