@@ -1,4 +1,8 @@
 import json
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -86,3 +90,16 @@ def batches_of(recipe):
 def labelled_images(folder):
     files = pair_files(folder)
     return [(image, files.labels[name].path) for name, image in files.images.items()]
+
+
+@contextmanager
+def serving(*arguments):
+    """The address of `cellstrata view`, and its process. It ends by SIGKILL."""
+    command = [Path(sys.executable).with_name("cellstrata"), "view", "--no-browser"]
+    with subprocess.Popen(
+        [*command, *map(str, arguments)], stdout=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            yield process.stdout.readline().strip(), process
+        finally:
+            process.kill()

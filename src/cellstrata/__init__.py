@@ -11,11 +11,13 @@ if TYPE_CHECKING:
     from cellstrata.api.load import load
     from cellstrata.api.measure import measure
     from cellstrata.api.models import import_model, list_models
+    from cellstrata.api.outline import outline
     from cellstrata.api.segment import segment
     from cellstrata.api.train import train
     from cellstrata.errors import CellstrataError
     from cellstrata.results.folder import Result
     from cellstrata.segmentation import Segmentation
+    from cellstrata.viewer.server import view
 
 __all__ = [
     "CellstrataError",
@@ -29,8 +31,10 @@ __all__ = [
     "list_models",
     "load",
     "measure",
+    "outline",
     "segment",
     "train",
+    "view",
 ]
 
 # ONNX Runtime reports to its maker unless this is set before it is first imported.
@@ -49,8 +53,10 @@ _MODULES = {
     "list_models": "api.models",
     "load": "api.load",
     "measure": "api.measure",
+    "outline": "api.outline",
     "segment": "api.segment",
     "train": "api.train",
+    "view": "viewer.server",
 }
 
 

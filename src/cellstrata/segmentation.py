@@ -10,7 +10,16 @@ import numpy as np
 import pandas as pd
 import shapely
 
-from cellstrata.geometry import Array, Geometries, Point, lie_in, polygonal, snapped
+from cellstrata.geometry import (
+    Array,
+    Geometries,
+    Point,
+    centres,
+    lie_in,
+    located,
+    polygonal,
+    snapped,
+)
 
 BATCH_ROWS = 20_000
 # The regions of a model without layers, and the layer of the tissue that is no other one.
@@ -82,6 +91,16 @@ def stacked(tables: Sequence[geopandas.GeoDataFrame]) -> geopandas.GeoDataFrame:
     return pd.concat(parts or [object_table()], ignore_index=True)
 
 
+def layers_under(objects: geopandas.GeoDataFrame, regions: geopandas.GeoDataFrame) -> Any:
+    """For each object, the layer under its centroid."""
+    regions, layer = regions[~regions["class"].isin(NO_LAYERS)], np.full(len(objects), None, object)
+    if len(regions):
+        held = located(regions.geometry.to_numpy(), centres(objects.geometry.to_numpy()))
+        for name, rows in zip(regions["class"], held, strict=True):
+            layer[rows] = name
+    return pd.array(layer, "string")
+
+
 def measure_names(objects: geopandas.GeoDataFrame) -> list[str]:
     """The columns of numbers beyond those that every table of objects has."""
     further = objects.drop(columns=object_table().columns, errors="ignore")
@@ -128,6 +147,19 @@ class Segmentation:
             regions=regions[~regions.is_empty],
             coverage=area,
         )
+
+    def around(self, area: shapely.Geometry) -> "Segmentation":
+        """Like `within`, with the objects that reach in from outside, which are no background."""
+        shapely.prepare(area)
+
+        def touching(part: geopandas.GeoDataFrame) -> geopandas.GeoDataFrame:
+            family = part["parent_id"].fillna(part["id"])
+            return part[family.isin(family[shapely.intersects(area, part.geometry.to_numpy())])]
+
+        objects = pd.concat(
+            [*map(touching, self.object_batches())] or [object_table()], ignore_index=True
+        )
+        return self.changed(objects=object_table()).within(area).changed(objects=objects)
 
     def object_batches(self) -> Iterator[geopandas.GeoDataFrame]:
         """The objects in order, a bounded number at a time. A cell comes with its nuclei."""

@@ -132,11 +132,8 @@ def _check_outputs(out: AnyPath | None, report: AnyPath | None) -> None:
 
 def _facts(labels: Segmentation, given: Input) -> dict[str, Any]:
     if isinstance(labels, Result):
-        name, model, digest = (
-            labels.folder.name,
-            labels.run.model.name,
-            labels.run.model.sha256[:12],
-        )
+        name, digest = labels.folder.name, labels.run.model.sha256[:12]
+        model = labels.run.model.name + ", corrected" * labels.is_corrected
     else:
         path = labels.image_name or (None if isinstance(given, Segmentation) else given)
         name, model, digest = Path(path or "array").stem, labels.model or "annotations", None

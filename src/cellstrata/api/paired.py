@@ -5,7 +5,7 @@ from pathlib import Path
 from cellstrata.errors import CellstrataError
 from cellstrata.formats.names import image_key
 
-SUFFIXES = (".geojson", ".json", ".xml", ".geojson.zip", ".zip", ".geojson.gz")
+SUFFIXES = (".geojson", ".json", ".xml", ".geojson.zip", ".zip", ".geojson.gz", ".csv")
 
 
 def paired_file(place: Path, slide_name: str) -> Path:
@@ -17,5 +17,5 @@ def paired_file(place: Path, slide_name: str) -> Path:
             if (place / f"{name}{suffix}").is_file():
                 return place / f"{name}{suffix}"
     raise CellstrataError(
-        f"{place} has no area for {slide_name}; add {image_key(slide_name)}.geojson to it."
+        f"{place} has no file for {slide_name}; add {image_key(slide_name)}.geojson to it."
     )

@@ -1,8 +1,6 @@
 """Segment one slide."""
 
-from collections import Counter
 from collections.abc import Iterator
-from importlib.metadata import version
 from pathlib import Path
 from typing import cast
 
@@ -12,6 +10,7 @@ import shapely
 from cellstrata.api.models import found_model
 from cellstrata.api.paired import paired_file
 from cellstrata.api.settings import AnyPath
+from cellstrata.api.storing import Origin
 from cellstrata.drawing.overview import Overview, overview_mpp
 from cellstrata.errors import CellstrataError, writing
 from cellstrata.formats.shapes import Context
@@ -23,9 +22,10 @@ from cellstrata.models.model import OnnxModel
 from cellstrata.pipeline.regions import with_layers
 from cellstrata.pipeline.run import Job, Progress, Run
 from cellstrata.pipeline.stopwatch import Stopwatch
-from cellstrata.results import folder, run_record
+from cellstrata.results import folder
 from cellstrata.results.geoparquet import joined, read_tables, write_tables
-from cellstrata.segmentation import NO_LAYERS, Segmentation, coverage_table, object_table
+from cellstrata.results.run_record import Settings
+from cellstrata.segmentation import Segmentation, coverage_table, object_table
 from cellstrata.slides.slide import Slide, SlideInput, open_slide
 from cellstrata.slides.thumbnail import read_thumbnail
 from cellstrata.slides.tissue import find_tissue, mask_mpp
@@ -69,34 +69,18 @@ def segment(
             coverage = find_tissue(slide, thumbnail, with_lumens=bool(loaded.card.layer_names))
             if roi_area is not None:
                 coverage = polygonal(coverage.intersection(roi_area))
-        job = Job(slide, loaded, coverage, block_size, stopwatch)
-        run = Run(job, pool, progress)
+        run = Run(Job(slide, loaded, coverage, block_size, stopwatch), pool, progress)
+        source = str(roi_file.resolve()) if roi_file else None
+        settings = Settings(block_size=block_size, workers=pool.cores, roi=source)
+        origin = Origin(slide, loaded, coverage, settings, stopwatch)
         if out is None:
             objects, regions = joined(run.objects(), object_table()), run.regions()
-            return Segmentation(
-                _placed(objects, regions, loaded.card),
-                regions,
-                slide.mpp,
-                coverage,
-                slide.scan_origin,
-                slide.size,
-                image_name=slide.path.name if slide.path else None,
-                image_path=slide.path,
-                aspect=slide.mpp_xy[0] / slide.mpp_xy[1],
-                model=loaded.card.name,
-            )
+            return origin.in_memory(_placed(objects, regions, loaded.card), regions)
 
         overview = Overview(slide, thumbnail)
         del thumbnail
-        settings = run_record.Settings(
-            block_size=block_size,
-            workers=pool.cores,
-            roi=str(roi_file.resolve()) if roi_file else None,
-        )
         with writing(Path(out)), folder.draft_folder(Path(out)) as draft:
-            counts = _write(draft, run, overview)
-            run_record.write_run(draft, _record(job, settings, *counts))
-            return folder.Result(folder.publish(draft, slide.stem))
+            return origin.store(draft, *_tables(draft, run), overview)
 
 
 def _check_settings(workers: int | None, block_size: int) -> None:
@@ -128,59 +112,20 @@ def _placed(
     return with_layers(objects, regions, cast(LayerSettings, settings)) if has_layers else objects
 
 
-def _write(draft: Path, run: Run, overview: Overview) -> tuple[dict[str, int], dict[str, int]]:
-    """Write the tables and the picture, and count objects by class and kind."""
-    job, card = run.job, run.job.model.card
-    counts = Counter(dict.fromkeys(card.class_names, 0))
-    kinds = Counter({role: 0 for role in card.classes_by_role if role != "region"})
-    tables, unplaced = run.objects(), draft / "unplaced.parquet"
-    if card.layer_names:  # an object's layer is known only once all blocks are joined
-        write_tables(unplaced, tables, object_table())
-        tables, coverage = read_tables(unplaced), coverage_table(job.coverage)
-        write_tables(draft / folder.COVERAGE_FILE, [coverage], coverage)
-    regions = run.regions()
+def _tables(
+    draft: Path, run: Run
+) -> tuple[Iterator[geopandas.GeoDataFrame], geopandas.GeoDataFrame]:
+    """The objects as they come, and the regions."""
+    card, unplaced = run.job.model.card, draft / "unplaced.parquet"
+    if not card.layer_names:
+        return run.objects(), run.regions()
+    # An object's layer is known only once all blocks are joined.
+    write_tables(unplaced, run.objects(), object_table())
+    regions, coverage = run.regions(), coverage_table(run.job.coverage)
+    write_tables(draft / folder.COVERAGE_FILE, [coverage], coverage)
 
-    def counted_and_drawn() -> Iterator[geopandas.GeoDataFrame]:
-        for table in tables:
-            with job.stopwatch.stage("write"):
-                placed = _placed(table, regions, card)
-                counts.update(placed["class"].tolist())
-                kinds.update(placed["kind"].tolist())
-                overview.draw_objects(placed)
-                yield placed
+    def placed() -> Iterator[geopandas.GeoDataFrame]:
+        yield from (_placed(table, regions, card) for table in read_tables(unplaced))
+        unplaced.unlink()
 
-    overview.draw_regions(regions)
-    write_tables(draft / folder.OBJECTS_FILE, counted_and_drawn(), object_table())
-    unplaced.unlink(missing_ok=True)
-    with job.stopwatch.stage("write"):
-        write_tables(draft / folder.REGIONS_FILE, [regions], regions)
-        overview.save(draft / folder.OVERVIEW_FILE, counts, card.layer_names)
-    return counts, kinds
-
-
-def _record(
-    job: Job, settings: run_record.Settings, counts: dict[str, int], kinds: dict[str, int]
-) -> run_record.RunRecord:
-    slide, card = job.slide, job.model.card
-    width, height = slide.size
-    return run_record.RunRecord(
-        cellstrata_version=version("cellstrata"),
-        slide=run_record.SlideRecord(
-            source=slide.identity, width=width, height=height, scan_origin=slide.scan_origin
-        ),
-        mpp=slide.mpp,
-        mpp_xy=slide.mpp_xy,
-        mpp_source=slide.mpp_source,
-        model=run_record.ModelRecord(
-            name=card.name,
-            sha256=job.model.sha256,
-            mpp=card.mpp,
-            terms=card.terms,
-            layers=[name for name in card.layer_names if name not in NO_LAYERS],
-        ),
-        settings=settings,
-        analysed_mm2=job.coverage.area * (slide.mpp / 1000) ** 2,
-        counts=counts,
-        kinds=kinds,
-        seconds=job.stopwatch.seconds(),
-    )
+    return placed(), regions

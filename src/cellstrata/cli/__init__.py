@@ -4,6 +4,7 @@ import atexit
 import gc
 import json
 import logging
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any, cast
@@ -81,6 +82,57 @@ def segment(
             show_error(error)
             failed = True
     raise typer.Exit(int(failed))
+
+
+@app.command()
+def view(
+    inputs: Annotated[list[Path], typer.Argument(help="Results, slides, or folders of either.")],
+    out: Annotated[Path, out_option("Folder that has or gets the result of a slide.")] = Path(
+        "out"
+    ),
+    image: Annotated[
+        Path | None, typer.Option(help="The slide of a result, if it has moved.")
+    ] = None,
+    mpp: options.Mpp = None,
+    model: Annotated[str | None, typer.Option(help="What segments the current view.")] = None,
+    click_model: Annotated[str, typer.Option(help="What outlines a clicked nucleus.")] = "click",
+    port: Annotated[int, typer.Option(help="[default: any free one]", show_default=False)] = 0,
+    browser: Annotated[bool, typer.Option(help="Open the page.")] = True,
+) -> None:
+    """Look at a slide and its result in a browser, and correct it."""
+    with suppress(KeyboardInterrupt):
+        cellstrata.view(
+            inputs,
+            out,
+            image=image,
+            mpp=mpp,
+            model=model,
+            click_model=click_model,
+            port=port,
+            browser=browser,
+            report=lambda address: typer.echo(f"{address}\nEdits are saved at once. Ctrl-C stops."),
+        )
+
+
+@app.command()
+def outline(
+    image: Annotated[Path, typer.Argument(help="A slide or an image.")],
+    points: Annotated[
+        Path, typer.Option(help="A point in each nucleus: CSV, GeoJSON or ASAP XML.")
+    ],
+    out: Annotated[Path, out_option("Folder that gets the result folder.")],
+    model: Annotated[str, typer.Option(help="A click model's name or folder.")] = "click",
+    mpp: options.Mpp = None,
+    classes: options.Classes = None,
+    roles: options.Roles = None,
+) -> None:
+    """Turn points into outlines of nuclei, with the points' classes and order."""
+    reading = reading_options(None, None, classes, roles)
+    with progress_bar(image.name) as progress:
+        result = cellstrata.outline(
+            image, points, out, model=model, mpp=mpp, progress=progress, **reading
+        )
+    show_result(str(image), cast("cellstrata.Result", result))
 
 
 @app.command()

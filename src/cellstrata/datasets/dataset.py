@@ -16,7 +16,8 @@ from cellstrata.errors import CellstrataError, reading
 from cellstrata.formats.label_image import meaning_of
 from cellstrata.formats.labels import read_labels
 from cellstrata.formats.shapes import Context, LabelValues
-from cellstrata.results.folder import Result
+from cellstrata.results.corrections import Corrections
+from cellstrata.results.folder import Result, is_result
 from cellstrata.segmentation import UNCLASSIFIED, Segmentation, stacked
 from cellstrata.slides.slide import Frame, read_frame
 
@@ -35,10 +36,13 @@ class LabelledImage:
     source: Path
     labels: Segmentation
     states_coverage: bool
-    """By boxes, or as a result does."""
+    """By boxes, or as a model's run does."""
+    states_layers: bool
+    """Its coverage holds for layers too."""
     is_raster: bool
     teacher: tuple[str, str] | None = None
     """The name and the terms of the model that made the labels."""
+    has_predicted_layers: bool = False
     part: shapely.Geometry | None = None
     """Where only a part of the image is to be used."""
 
@@ -51,6 +55,8 @@ class Dataset:
     unpaired: list[Path]
     values: LabelValues | None
     """What the label images hold, if there are any."""
+    unchecked: int = 0
+    """Results that are left out, since others have checked boxes and they have none."""
 
 
 @dataclass(frozen=True)
@@ -66,8 +72,24 @@ class Entry:
 
 def open_dataset(settings: DatasetSettings, reduce: Reduce | None = None) -> Dataset:
     entries, unpaired = find_entries(settings)
-    dataset = read_entries(entries, settings, reduce)
-    return replace(dataset, unpaired=unpaired)
+    chosen = checked_first(entries)
+    dataset = read_entries(chosen, settings, reduce)
+    return replace(dataset, unpaired=unpaired, unchecked=len(entries) - len(chosen))
+
+
+def checked_first(entries: list[Entry]) -> list[Entry]:
+    """What a user has checked would drown in what nobody has."""
+    results = [
+        each for each in entries if each.labels.path.is_dir() and is_result(each.labels.path)
+    ]
+    unchecked = {
+        each.name
+        for each in results
+        if Corrections(each.labels.path).state().area("checked").is_empty
+    }
+    return [
+        each for each in entries if each.name not in unchecked or len(unchecked) == len(results)
+    ]
 
 
 def find_entries(settings: DatasetSettings) -> tuple[list[Entry], list[Path]]:
@@ -102,8 +124,12 @@ def read_one(settings: DatasetSettings, image: Path | None) -> Segmentation:
         labels = read_labels(settings.path, Context(mpp=settings.mpp, values=settings.values))
         labels.mpp = settings.mpp or labels.mpp
         return settled(labels, choose_roles([labels], settings.overrides)[0], settings.classes)
+    return read_labelled(settings, image).labels
+
+
+def read_labelled(settings: DatasetSettings, image: Path) -> LabelledImage:
     entry = Entry(image.name, image, read_frame(image, settings.mpp), LabelSource(settings.path))
-    return read_entries([entry], settings).images[0].labels
+    return read_entries([entry], settings).images[0]
 
 
 def read_entries(
@@ -115,11 +141,16 @@ def read_entries(
     """With `as_layers`, a label image of few values is taken for a map of regions."""
     values = _values([entry.labels for entry in entries], settings.values, as_layers)
     nucleus_values = _values([entry.nuclei for entry in entries if entry.nuclei], "auto")
-    files, teachers = [], []
+    files, teachers, statements = [], [], []
+    counts: Counter[tuple[str, str]] = Counter()
     for entry in entries:
         labels = _read(entry, entry.labels, values)
         run = labels.run if isinstance(labels, Result) else None
-        teachers.append((run.model.name, run.model.terms) if run else None)
+        teachers.append(run and run.model)
+        statements.append(_statement(labels))
+        if isinstance(labels, Result) and not labels.checked.is_empty:
+            counts["box", "checked"] += len(shapely.get_parts(labels.checked))
+            labels = labels.around(labels.checked)
         labels = reduce(labels, len(entries)) if run and reduce else labels
         if entry.nuclei:
             nuclei = _read(entry, entry.nuclei, nucleus_values).objects.assign(kind="nucleus")
@@ -127,14 +158,14 @@ def read_entries(
             labels = labels.changed(objects=stacked([cells, nuclei]))
         files.append(labels)
 
-    counts: Counter[tuple[str, str]] = Counter()
     images = []
     all_roles = choose_roles(files, settings.overrides, as_layers)
-    for entry, labels, roles, teacher in zip(entries, files, all_roles, teachers, strict=True):
+    for entry, labels, roles, teacher, (for_objects, for_layers) in zip(
+        entries, files, all_roles, teachers, statements, strict=True
+    ):
         names = labels.objects["class"].fillna(UNCLASSIFIED).tolist()
         counts.update(zip(roles, names, strict=True))
         counts.update(("region", name) for name in labels.regions["class"])
-        is_stated = "box" in roles or labels.coverage is not None
         labels = settled(labels, roles, settings.classes)
         images.append(
             LabelledImage(
@@ -142,12 +173,23 @@ def read_entries(
                 entry.image,
                 entry.labels.path,
                 labels,
-                is_stated,
+                for_objects or "box" in roles,
+                for_layers or "box" in roles,
                 entry.labels.is_label_image,
-                teacher,
+                teacher and (teacher.name, teacher.terms),
+                bool(teacher and teacher.layers),
             )
         )
     return Dataset(images, counts, [], values)
+
+
+def _statement(labels: Segmentation) -> tuple[bool, bool]:
+    """Whether everything in its coverage is labelled: objects, and layers."""
+    if not isinstance(labels, Result):
+        return (labels.coverage is not None,) * 2
+    run, is_checked = labels.run, not labels.checked.is_empty
+    is_clicked = run.settings.points and not run.settings.roi
+    return is_checked or not is_clicked, is_checked or bool(run.model.layers)
 
 
 def _values(

@@ -23,8 +23,8 @@ def layer_coverage(each: LabelledImage, whole: bool) -> shapely.Geometry:
     """Boxes and the regions; on a slide without boxes, the patches that touch a region."""
     labels = each.labels
     assert labels.coverage is not None and labels.size is not None
-    drawn = shapely.union_all(labels.regions.geometry.to_numpy())
-    if each.states_coverage:
+    drawn = labels.regions.geometry[~labels.regions["class"].isin(NO_LAYERS)].union_all()
+    if each.states_layers:
         frame = shapely.box(0, 0, *labels.size)
         return labels.coverage if each.teacher else polygonal((labels.coverage | drawn) & frame)
     if whole or each.is_raster or is_small(labels):
@@ -50,10 +50,11 @@ def layer_coverage(each: LabelledImage, whole: bool) -> shapely.Geometry:
 def layer_labels(each: LabelledImage, whole: bool, rest: str) -> Segmentation:
     """The regions alone. Tissue that none of them covers gets the class `rest`."""
     labels, coverage = each.labels, layer_coverage(each, whole)
-    shapes, names = list(labels.regions.geometry), labels.regions["class"].fillna(UNNAMED).tolist()
-    if rest != BACKGROUND and not each.teacher and not coverage.is_empty:
+    drawn = labels.regions[~labels.regions["class"].isin(NO_LAYERS)]
+    shapes, names = list(drawn.geometry), drawn["class"].fillna(UNNAMED).tolist()
+    if rest != BACKGROUND and not each.has_predicted_layers and not coverage.is_empty:
         shapes.append(polygonal((tissue_of(each) & coverage) - shapely.union_all(shapes)))
         names.append(rest)
     regions = region_table(shapes, names)
-    regions = regions[~regions.is_empty & ~regions["class"].isin([BACKGROUND, *NO_LAYERS])]
+    regions = regions[~regions.is_empty & (regions["class"] != BACKGROUND)]
     return labels.changed(objects=object_table(), regions=regions, coverage=coverage)

@@ -14,7 +14,7 @@ from cellstrata.measuring.shapes import without_stairs
 from cellstrata.measuring.widths import local_widths
 from cellstrata.metrics.layers import unoverlapped
 from cellstrata.results.folder import Result
-from cellstrata.segmentation import NO_LAYERS, OTHER_TISSUE, UNCLASSIFIED, Segmentation
+from cellstrata.segmentation import NO_LAYERS, OTHER_TISSUE, TISSUE, UNCLASSIFIED, Segmentation
 from cellstrata.slides.slide import Slide
 from cellstrata.slides.thumbnail import read_thumbnail
 from cellstrata.slides.tissue import find_tissue, mask_mpp
@@ -41,8 +41,9 @@ class Layout:
 
         regions = labels.regions if drawn is None else drawn
         regions = regions[~regions["class"].isin(NO_LAYERS)]
-        self._are_predicted = is_predicted and drawn is None
-        self._is_tissue_analysed = run is not None and not run.settings.roi
+        has_layers = not (labels.regions["class"] == TISSUE).any() and (not run or run.model.layers)
+        self._are_predicted = bool(is_predicted and has_layers and drawn is None)
+        self._is_tissue_analysed = run is not None and run.covers_all_tissue
         shapes = regions.geometry.to_numpy() if self._are_predicted else unoverlapped(regions)
         names = regions["class"].fillna(UNCLASSIFIED)
         self.regions = regions.assign(**{"class": names}).set_geometry(self._in_um(shapes))

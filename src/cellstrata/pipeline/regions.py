@@ -15,9 +15,7 @@ from cellstrata.geometry import (
     Box,
     Geometries,
     Point,
-    centres,
     covered_mask,
-    located,
     mask_outlines,
     moved,
     repaired,
@@ -25,7 +23,7 @@ from cellstrata.geometry import (
 )
 from cellstrata.methods.layers import LayerSettings
 from cellstrata.methods.strata.linking import lowest_connected
-from cellstrata.segmentation import NO_LAYERS, OTHER_TISSUE, region_table
+from cellstrata.segmentation import OTHER_TISSUE, layers_under, region_table
 
 # In cells of the grid. It takes off the stairs of the pixels and little more.
 TOLERANCE = 1.1
@@ -135,11 +133,7 @@ def with_layers(
     objects: geopandas.GeoDataFrame, regions: geopandas.GeoDataFrame, settings: LayerSettings
 ) -> geopandas.GeoDataFrame:
     """Each object gets the layer under its centroid, and the class that goes with it there."""
-    regions = regions[~regions["class"].isin(NO_LAYERS)]
-    held = located(regions.geometry.to_numpy(), centres(objects.geometry.to_numpy()))
-    layer = np.full(len(objects), None, object)
-    for name, rows in zip(regions["class"], held, strict=True):
-        layer[rows] = name
+    layer = layers_under(objects, regions).to_numpy(object, na_value=None)
     old = objects["class"].to_numpy(object, na_value=None)
     new = old.copy()
     for name, by_layer in settings.class_by_layer.items():

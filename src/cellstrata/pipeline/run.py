@@ -9,7 +9,7 @@ import geopandas
 import numpy as np
 import shapely
 
-from cellstrata.geometry import Box, centres, moved, polygonal, snapped
+from cellstrata.geometry import Box, Geometries, centres, moved, polygonal, snapped
 from cellstrata.methods.layers import LayerSettings
 from cellstrata.models.model import Model
 from cellstrata.pipeline.blocks import Block, plan_blocks
@@ -103,16 +103,22 @@ def segment_block(
             break
         window = wider
     with job.stopwatch.stage("outlines"):
-        corner = np.array(window[:2])
         objects = objects[wanted.holds(centres(objects.geometry.to_numpy())[leaders(objects)])]
-        outlines = snapped(moved(objects.geometry.to_numpy(), view.scale, corner * view.scale))
-        # The view's last pixel can reach past the slide's.
-        for index in np.flatnonzero((shapely.bounds(outlines)[:, 2:] > job.slide.size).any(axis=1)):
-            clipped = outlines[index].intersection(shapely.box(0, 0, *job.slide.size))
-            outlines[index] = snapped(np.array([polygonal(clipped)]))[0]
+        outlines = in_slide(objects.geometry.to_numpy(), view, window, job.slide.size)
         stride = job.model.windows.layer_stride
         pieces = None if layers is None else block_pieces(layers, stride, window, block.core, area)
         return objects.set_geometry(outlines)[~shapely.is_empty(outlines)], pieces
+
+
+def in_slide(outlines: Geometries, view: View, window: Box, size: tuple[int, int]) -> Geometries:
+    """From a window's pixels to the slide's, and cut to the slide."""
+    outlines = snapped(moved(outlines, view.scale, np.multiply(window[:2], view.scale)))
+    bounds = shapely.bounds(outlines)
+    for index in np.flatnonzero(((bounds[:, :2] < 0) | (bounds[:, 2:] > size)).any(axis=1)):
+        outlines[index] = snapped(
+            np.array([polygonal(outlines[index] & shapely.box(0, 0, *size))])
+        )[0]
+    return outlines
 
 
 def _wide_enough(

@@ -1,5 +1,6 @@
 """A result folder appears whole, and never in the place of another slide's."""
 
+import glob
 import itertools
 import shutil
 import uuid
@@ -14,6 +15,9 @@ import shapely
 
 from cellstrata.errors import CellstrataError, reading
 from cellstrata.files import replacing
+from cellstrata.geometry import polygonal
+from cellstrata.results.corrected import corrected_objects, corrected_regions
+from cellstrata.results.corrections import CORRECTIONS_FILE, Corrections, State
 from cellstrata.results.geoparquet import joined, read_tables
 from cellstrata.results.run_record import RUN_FILE, read_run
 from cellstrata.segmentation import Segmentation, measure_names, object_table, region_table
@@ -23,13 +27,21 @@ REGIONS_FILE = "regions.parquet"
 COVERAGE_FILE = "coverage.parquet"
 MEASURES_FILE = "measures.parquet"
 OVERVIEW_FILE = "overview.png"
-OWN_FILES = (RUN_FILE, OBJECTS_FILE, REGIONS_FILE, COVERAGE_FILE, MEASURES_FILE, OVERVIEW_FILE)
+OWN_FILES = (
+    RUN_FILE,
+    OBJECTS_FILE,
+    REGIONS_FILE,
+    COVERAGE_FILE,
+    MEASURES_FILE,
+    OVERVIEW_FILE,
+    CORRECTIONS_FILE,
+)
 
 
 class Result(Segmentation):
     """A segmentation in a result folder. Its objects are read when they are first used."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, corrected: bool = True) -> None:
         self.folder = folder.absolute()
         self.run = read_run(folder)
         self.mpp = self.run.mpp
@@ -48,6 +60,24 @@ class Result(Segmentation):
             else self.regions
         )
         self.coverage = shapely.MultiPolygon(list(shapely.get_parts(area.geometry)))
+        self._edits = Corrections(folder).state() if corrected else State.blank()
+        self._has_measures = corrected
+        self.checked = self._edits.area("checked")
+        """The boxes that the user marked as fully checked."""
+        if self.is_corrected:
+            self.regions = corrected_regions(self.regions, self._edits.rows["regions"])
+            added = (
+                [] if self.run.covers_all_tissue else [self._edits.area("segmented"), self.checked]
+            )
+            self.coverage = polygonal(shapely.union_all([self.coverage, *added]))
+
+    @property
+    def is_corrected(self) -> bool:
+        return self._edits.revision > 0
+
+    def require_unreplaced(self) -> None:
+        if read_run(self.folder) != self.run:
+            raise CellstrataError(f"{self.folder} was replaced by a later run; open it again.")
 
     @cached_property
     def objects(self) -> geopandas.GeoDataFrame:
@@ -57,10 +87,11 @@ class Result(Segmentation):
         """With their measures, once those are saved."""
         if not self.is_as_stored:
             return super().object_batches()
-        if read_run(self.folder) != self.run:
-            raise CellstrataError(f"{self.folder} was replaced by a later run; open it again.")
+        self.require_unreplaced()
         tables, path = read_tables(self.folder / OBJECTS_FILE), self.folder / MEASURES_FILE
-        if not path.exists():
+        if self.is_corrected:
+            tables = corrected_objects(tables, self._edits.rows["objects"], self.regions)
+        if not self._has_measures or not path.exists():
             return tables
         with reading(path, "a table", "delete it, and measure again"), path.open("rb") as file:
             measures = pd.read_parquet(file).set_index("id")
@@ -73,7 +104,7 @@ class Result(Segmentation):
 
     def save_measures(self, objects: pd.DataFrame) -> None:
         """Those of objects that may have been changed are not the stored objects' measures."""
-        if self.is_as_stored:
+        if self.is_as_stored and self._edits.revision == Corrections(self.folder).state().revision:
             with replacing(self.folder / MEASURES_FILE) as partial, partial.open("wb") as file:
                 objects[["id", *measure_names(objects)]].to_parquet(file, index=False)
 
@@ -104,12 +135,15 @@ def draft_folder(out: Path) -> Iterator[Path]:
 def publish(draft: Path, stem: str) -> Path:
     """Name the draft `stem`, or `stem-2` and so on where that is taken.
 
-    It replaces an earlier result of the same slide, and leaves that folder's other files.
+    It replaces an earlier result of the same slide, unless that has been corrected, and leaves
+    that folder's other files.
     """
     source = read_run(draft).slide.source
     for number in itertools.count(1):
         folder = draft.parent / (stem if number == 1 else f"{stem}-{number}")
-        if _source_of(folder) == source:
+        # An edit that was refused leaves an empty journal.
+        has_edits = any(each.stat().st_size for each in folder.glob(CORRECTIONS_FILE))
+        if _source_of(folder) == source and not has_edits:
             # Without its record, a half-replaced folder does not pass for a result.
             (folder / RUN_FILE).unlink()
             for name in (COVERAGE_FILE, MEASURES_FILE):
@@ -125,6 +159,13 @@ def publish(draft: Path, stem: str) -> Path:
             if not folder.exists():
                 raise
     return folder
+
+
+def result_of(slide: Path, out: Path) -> Path | None:
+    """The first result of this slide in `out`."""
+    slide = slide.resolve()
+    named = sorted(out.glob(f"{glob.escape(slide.name if slide.is_dir() else slide.stem)}*"))
+    return next((each for each in named if _source_of(each) == str(slide)), None)
 
 
 def _source_of(folder: Path) -> str | None:

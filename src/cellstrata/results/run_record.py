@@ -32,6 +32,7 @@ class Settings(BaseModel):
     block_size: int
     workers: int
     roi: str | None
+    points: str | None = None
 
 
 class RunRecord(BaseModel):
@@ -47,6 +48,10 @@ class RunRecord(BaseModel):
     counts: dict[str, int]
     kinds: dict[str, int] = {}
     seconds: dict[str, float]
+
+    @property
+    def covers_all_tissue(self) -> bool:
+        return self.settings.roi is None and self.analysed_mm2 > 0
 
 
 def write_run(folder: Path, run: RunRecord) -> None:

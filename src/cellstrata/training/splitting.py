@@ -111,4 +111,4 @@ def thinned(labels: Segmentation, image_count: float) -> Segmentation:
     shapely.prepare(coverage)
     squares = np.random.default_rng(0).permutation(squares[shapely.intersects(coverage, squares)])
     chosen = squares[: max(1, int(len(squares) * allowed / coverage.area))]
-    return labels.within(polygonal(coverage.intersection(shapely.union_all(chosen))))
+    return labels.around(polygonal(coverage.intersection(shapely.union_all(chosen))))

@@ -1,0 +1,92 @@
+"""Turn points into outlines."""
+
+from pathlib import Path
+from typing import Unpack
+
+import geopandas
+import numpy as np
+
+from cellstrata.api.models import found_model
+from cellstrata.api.paired import paired_file
+from cellstrata.api.settings import AnyPath, Reading, checked
+from cellstrata.api.storing import Origin
+from cellstrata.datasets.dataset import read_labelled
+from cellstrata.datasets.settings import DatasetSettings
+from cellstrata.drawing.overview import Overview, overview_mpp
+from cellstrata.errors import CellstrataError, writing
+from cellstrata.geometry import Array, centres
+from cellstrata.models.model import OnnxModel
+from cellstrata.pipeline.clicks import TILE, Clicker
+from cellstrata.pipeline.run import Progress
+from cellstrata.pipeline.stopwatch import Stopwatch
+from cellstrata.results.folder import draft_folder
+from cellstrata.results.run_record import Settings
+from cellstrata.segmentation import Segmentation, coverage_table, object_table
+from cellstrata.slides.slide import Slide, open_slide
+from cellstrata.slides.thumbnail import read_thumbnail
+from cellstrata.slides.tissue import find_tissue, mask_mpp
+from cellstrata.workers import start_workers
+
+
+def outline(
+    image: AnyPath,
+    points: AnyPath,
+    out: AnyPath | None = None,
+    *,
+    model: AnyPath = "click",
+    mpp: float | None = None,
+    progress: Progress = lambda share: None,
+    **reading: Unpack[Reading],
+) -> Segmentation:
+    """Outline the nucleus at each point. The outlines keep the points' classes and order.
+
+    With `out`, the result is written to the folder `out/<the image's stem>`.
+
+    Args:
+        points: a CSV, GeoJSON or ASAP file, or a folder of them named as the images.
+    """
+    stopwatch = Stopwatch()
+    with open_slide(image, mpp) as slide, start_workers(None) as workers:
+        path = paired_file(Path(points), Path(image).name)
+        settings = checked(DatasetSettings, {"path": path, "mpp": mpp, **reading})
+        given = read_labelled(settings, Path(image))
+        clicks = given.labels.objects[given.labels.objects.area == 0]
+        places, loaded = (
+            _places(clicks, path, slide),
+            OnnxModel(found_model(model), workers.spare_cores),
+        )
+        with stopwatch.stage("model"):
+            outlines = Clicker(slide, loaded).all_outlines(places, workers, progress)
+        with stopwatch.stage("tissue"):
+            thumbnail = read_thumbnail(
+                slide, min(mask_mpp(slide), overview_mpp(slide)), workers.map
+            )
+            has_boxes = given.states_coverage
+            coverage = given.labels.coverage if has_boxes else find_tissue(slide, thumbnail)
+        source = str(path.resolve())
+        record = Settings(
+            block_size=TILE, workers=workers.cores, roi=source if has_boxes else None, points=source
+        )
+        origin = Origin(slide, loaded, coverage, record, stopwatch)
+        result = origin.in_memory(
+            object_table(outlines, clicks["class"].to_numpy()), coverage_table(coverage)
+        )
+        if out is None:
+            return result
+        with writing(Path(out)), draft_folder(Path(out)) as draft:
+            return origin.store(
+                draft, result.object_batches(), result.regions, Overview(slide, thumbnail)
+            )
+
+
+def _places(clicks: geopandas.GeoDataFrame, path: Path, slide: Slide) -> Array:
+    places = centres(clicks.geometry.to_numpy())
+    if not len(places):
+        raise CellstrataError(f"{path} holds no points; give a file with a point in each nucleus.")
+    # Rounding puts a point on the rim a little outside.
+    if len(outside := places[((places < -1) | (places > np.add(slide.size, 1))).any(axis=1)]):
+        raise CellstrataError(
+            f"{path} has {len(outside)} points outside {slide.label}, such as "
+            f"({outside[0, 0]:g}, {outside[0, 1]:g}); give them in its own pixels."
+        )
+    return np.asarray(places.clip(0.01, np.subtract(slide.size, 0.01)))

@@ -1,0 +1,62 @@
+"""A model's tables with a user's edits laid over them."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+import geopandas
+import numpy as np
+import pandas as pd
+import shapely
+
+from cellstrata.geometry import polygonal
+from cellstrata.results.corrections import Row
+from cellstrata.segmentation import NO_LAYERS, layers_under, object_table, region_table
+
+Changes = Mapping[int, Row | None]
+
+
+def changed_objects(changes: Changes) -> geopandas.GeoDataFrame:
+    rows = {id_: row for id_, row in sorted(changes.items()) if row}
+    geometries, names, kinds, scores, parents = (
+        [row[field] for row in rows.values()] for field in range(len(Row._fields))
+    )
+    table = object_table(geometries, names, scores, kinds, parents)
+    return table.assign(id=np.array(list(rows), np.int64))
+
+
+def corrected_objects(
+    tables: Iterable[geopandas.GeoDataFrame], changes: Changes, regions: geopandas.GeoDataFrame
+) -> Iterator[geopandas.GeoDataFrame]:
+    """A changed object keeps its place among the rows, and new ones come last."""
+    left, deleted = changed_objects(changes), [id_ for id_, row in changes.items() if not row]
+
+    def finished(table: geopandas.GeoDataFrame) -> geopandas.GeoDataFrame:
+        parents = table["parent_id"].mask(table["parent_id"].isin(deleted))
+        return table.assign(parent_id=parents, layer=layers_under(table, regions))
+
+    for table in tables:
+        is_own = left["id"].isin(table["id"])
+        table = pd.concat([table[~table["id"].isin(list(changes))], left[is_own]])
+        yield finished(table.sort_values("id", ignore_index=True))
+        left = left[~is_own]
+    if len(left):
+        yield finished(left.reset_index(drop=True))
+
+
+def corrected_regions(regions: geopandas.GeoDataFrame, changes: Changes) -> geopandas.GeoDataFrame:
+    """What the user drew is cut out of the model's layers, and a smaller drawing of a larger."""
+    rows = {id_: row for id_, row in changes.items() if row}
+    drawn = region_table(
+        [row.geometry for row in rows.values()], [row.name for row in rows.values()]
+    )
+    kept = regions[~regions["id"].isin(list(changes))]
+    table = pd.concat([kept, drawn.assign(id=np.array(list(rows), np.int64))], ignore_index=True)
+    whole = table.geometry.to_numpy()
+    shapes, is_layer = whole.copy(), ~table["class"].isin(NO_LAYERS).to_numpy(bool)
+    rank = np.append(np.full(len(kept), np.inf), drawn.area.rank(method="first"))
+    for index in range(len(kept), len(table)):
+        for other in np.flatnonzero(
+            is_layer & (rank > rank[index]) & shapely.intersects(whole, whole[index])
+        ):
+            shapes[other] = polygonal(shapes[other] - whole[index])
+    table = table.set_geometry(geopandas.array.from_shapely(shapes))
+    return table[~table.is_empty].sort_values("id", ignore_index=True)

@@ -1,0 +1,131 @@
+"""Find a result's objects by place, without unpacking a million outlines."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import geopandas
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import shapely
+from numpy.lib.stride_tricks import sliding_window_view
+from pyarrow import parquet
+
+from cellstrata.errors import reading
+from cellstrata.geometry import Array, Box
+from cellstrata.results.corrected import changed_objects
+from cellstrata.results.corrections import Row
+from cellstrata.segmentation import UNCLASSIFIED, object_table
+
+FACTS = ["id", "kind", "class", "score", "parent_id"]
+# Where the first vertex lies in well-known binary, by the geometry's type.
+FIRST_VERTEX = {3: 13, 6: 22}
+# No outline lies further from its middle.
+REACH_UM = {"nucleus": 80, "cell": 900}
+
+
+class Stored:
+    """The model's own objects. Each is filed under a point near its middle."""
+
+    def __init__(self, path: Path | None) -> None:
+        table = pa.Table.from_pandas(object_table().to_wkb(), preserve_index=False)
+        if path:
+            with reading(path, "a table", "segment the slide again"), path.open("rb") as file:
+                table = parquet.ParquetFile(file).read()
+        self._packed = table["geometry"].cast(pa.binary()).chunks
+        self._firsts = np.cumsum([0, *map(len, self._packed)])
+        places = np.concatenate([np.zeros((0, 2)), *map(_middles, self._packed)])
+        self.facts = table.select(FACTS).to_pandas(categories=["kind", "class"])
+        self.order = places[:, 1].argsort()
+        self.x, self.y = places[self.order].T.copy()
+
+    def rows_in(self, box: Box) -> tuple[Array, Array, Array]:
+        """Rows, and their x and y."""
+        band = slice(*self.y.searchsorted((box.top, box.bottom)))
+        inside = (self.x[band] >= box.left) & (self.x[band] < box.right)
+        return self.order[band][inside], self.x[band][inside], self.y[band][inside]
+
+    def outlines(self, rows: Array) -> Array:
+        """`rows` are in order."""
+        chunk = self._firsts.searchsorted(rows, "right") - 1
+        parts = [
+            self._packed[n].take(rows[chunk == n] - self._firsts[n]).to_numpy(zero_copy_only=False)
+            for n in np.unique(chunk)
+        ]
+        return np.asarray(shapely.from_wkb(np.concatenate([np.zeros(0, object), *parts])))
+
+
+def _middles(packed: pa.BinaryArray) -> Array:
+    """Halfway between the first vertex and the one opposite, read straight from the bytes."""
+    if not len(packed):
+        return np.zeros((0, 2))
+    _, offsets, content = packed.buffers()
+    starts = np.frombuffer(offsets, np.int32)[packed.offset :][: len(packed)]
+    data = np.frombuffer(content, np.uint8)
+    starts = starts + np.where(data[starts + 1] == 3, FIRST_VERTEX[3], FIRST_VERTEX[6])
+
+    def read(places: Array, size: int, dtype: str) -> Array:
+        return np.asarray(sliding_window_view(data, size)[places].view(dtype))
+
+    opposite = starts + read(starts - 4, 4, "<i4")[:, 0] // 2 * 16
+    return np.asarray((read(starts, 16, "<f8") + read(opposite, 16, "<f8")) / 2)
+
+
+class Index:
+    """The objects as they stand after the edits."""
+
+    def __init__(self, stored: Stored, changes: Mapping[int, Row | None], mpp: float) -> None:
+        self._stored, self._changed, facts = stored, changed_objects(changes), stored.facts
+        self._is_kept = ~np.isin(
+            facts["id"].to_numpy(), list(changes), kind="table" if changes else None
+        )
+        self._bounds = shapely.bounds(self._changed.geometry.to_numpy())
+        names = self._changed["class"].fillna(UNCLASSIFIED)
+        self.names = list(dict.fromkeys([*facts["class"].cat.categories, UNCLASSIFIED, *names]))
+        codes = facts["class"].cat.codes.to_numpy()
+        self._codes = np.where(codes < 0, self.names.index(UNCLASSIFIED), codes)
+        self._changed_codes = pd.Index(self.names).get_indexer(names)
+        self._reach = round(
+            max((REACH_UM[each] for each in facts["kind"].cat.categories), default=0) / mpp
+        )
+        self.last_id = int(max([facts["id"].to_numpy().max(initial=0), *changes]))
+
+    def counts(self) -> dict[str, int]:
+        counts = np.bincount(self._codes[self._is_kept], minlength=len(self.names))
+        counts += np.bincount(self._changed_codes, minlength=len(self.names))
+        return dict(zip(self.names, counts.tolist(), strict=True))
+
+    def places(self, box: Box) -> tuple[Array, Array]:
+        """A point of each object in the box, and its class as an index into `names`."""
+        rows, x, y = self._stored.rows_in(box)
+        middles = (self._bounds[:, :2] + self._bounds[:, 2:]) / 2
+        is_kept, is_inside = self._is_kept[rows], box.holds(middles)
+        points = np.vstack([np.column_stack([x, y])[is_kept], middles[is_inside]])
+        return points, np.append(self._codes[rows[is_kept]], self._changed_codes[is_inside])
+
+    def near(self, box: Box) -> geopandas.GeoDataFrame:
+        """The objects whose bounds reach into the box."""
+        rows = np.sort(self._stored.rows_in(box.grown(self._reach))[0])
+        rows = rows[self._is_kept[rows]]
+        outlines = self._stored.outlines(rows)
+        is_near = _reach_into(shapely.bounds(outlines), box)
+        return self._joined(rows[is_near], outlines[is_near], _reach_into(self._bounds, box))
+
+    def with_ids(self, ids: list[int]) -> geopandas.GeoDataFrame:
+        rows = np.flatnonzero(np.isin(self._stored.facts["id"].to_numpy(), ids) & self._is_kept)
+        return self._joined(rows, self._stored.outlines(rows), self._changed["id"].isin(ids))
+
+    def _joined(self, rows: Array, outlines: Array, of_changed: Array) -> geopandas.GeoDataFrame:
+        facts, changed = self._stored.facts.iloc[rows], self._changed[of_changed]
+        columns = {
+            name: np.append(
+                *(each[name].to_numpy(object, na_value=None) for each in (facts, changed))
+            )
+            for name in FACTS
+        }
+        geometry = geopandas.array.from_shapely(np.append(outlines, changed.geometry.to_numpy()))
+        return geopandas.GeoDataFrame(columns, geometry=geometry, dtype=object).astype({"id": int})
+
+
+def _reach_into(bounds: Array, box: Box) -> Array:
+    return np.asarray(((bounds[:, :2] <= box[2:]) & (bounds[:, 2:] >= box[:2])).all(axis=1))
