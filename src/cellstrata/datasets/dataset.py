@@ -18,6 +18,7 @@ from cellstrata.formats.labels import read_labels
 from cellstrata.formats.shapes import Context, LabelValues
 from cellstrata.results.corrections import Corrections
 from cellstrata.results.folder import Result, is_result
+from cellstrata.results.run_record import ModelRecord
 from cellstrata.segmentation import UNCLASSIFIED, Segmentation, stacked
 from cellstrata.slides.slide import Frame, read_frame
 
@@ -40,9 +41,8 @@ class LabelledImage:
     states_layers: bool
     """Its coverage holds for layers too."""
     is_raster: bool
-    teacher: tuple[str, str] | None = None
-    """The name and the terms of the model that made the labels."""
-    has_predicted_layers: bool = False
+    teacher: ModelRecord | None = None
+    """The model that made the labels."""
     part: shapely.Geometry | None = None
     """Where only a part of the image is to be used."""
 
@@ -146,7 +146,7 @@ def read_entries(
     for entry in entries:
         labels = _read(entry, entry.labels, values)
         run = labels.run if isinstance(labels, Result) else None
-        teachers.append(run and run.model)
+        teachers.append(run.model if run else None)
         statements.append(_statement(labels))
         if isinstance(labels, Result) and not labels.checked.is_empty:
             counts["box", "checked"] += len(shapely.get_parts(labels.checked))
@@ -176,8 +176,7 @@ def read_entries(
                 for_objects or "box" in roles,
                 for_layers or "box" in roles,
                 entry.labels.is_label_image,
-                teacher and (teacher.name, teacher.terms),
-                bool(teacher and teacher.layers),
+                teacher,
             )
         )
     return Dataset(images, counts, [], values)

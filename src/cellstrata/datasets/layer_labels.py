@@ -52,7 +52,7 @@ def layer_labels(each: LabelledImage, whole: bool, rest: str) -> Segmentation:
     labels, coverage = each.labels, layer_coverage(each, whole)
     drawn = labels.regions[~labels.regions["class"].isin(NO_LAYERS)]
     shapes, names = list(drawn.geometry), drawn["class"].fillna(UNNAMED).tolist()
-    if rest != BACKGROUND and not each.has_predicted_layers and not coverage.is_empty:
+    if rest != BACKGROUND and not (each.teacher and each.teacher.layers) and not coverage.is_empty:
         shapes.append(polygonal((tissue_of(each) & coverage) - shapely.union_all(shapes)))
         names.append(rest)
     regions = region_table(shapes, names)

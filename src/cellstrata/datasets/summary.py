@@ -30,7 +30,7 @@ def describe(dataset: Dataset, title: str, new_names: Mapping[str, str]) -> Iter
                 for name, n in counts
             ]
             yield f"  {role}: {', '.join(named)}{NOTES.get(role, '')}"
-    if teachers := sorted({each.teacher[0] for each in dataset.images if each.teacher}):
+    if teachers := sorted({each.teacher.name for each in dataset.images if each.teacher}):
         yield f"  model-labelled by {listed(teachers)}"
     if dataset.unchecked:
         yield f"  only checked boxes count, so {dataset.unchecked} results without any are not used"

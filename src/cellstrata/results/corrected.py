@@ -1,6 +1,7 @@
 """A model's tables with a user's edits laid over them."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, cast
 
 import geopandas
 import numpy as np
@@ -17,7 +18,7 @@ Changes = Mapping[int, Row | None]
 def changed_objects(changes: Changes) -> geopandas.GeoDataFrame:
     rows = {id_: row for id_, row in sorted(changes.items()) if row}
     geometries, names, kinds, scores, parents = (
-        [row[field] for row in rows.values()] for field in range(len(Row._fields))
+        [cast(Any, row)[field] for row in rows.values()] for field in range(len(Row._fields))
     )
     table = object_table(geometries, names, scores, kinds, parents)
     return table.assign(id=np.array(list(rows), np.int64))

@@ -103,7 +103,7 @@ def plan_card(
         ]
     architecture = recipe.architecture or (start.architecture if start else Architecture())
     terms = [recipe.terms or (start.terms if start else "")]
-    terms += [each.teacher[1] for data in datasets for each in data.images if each.teacher]
+    terms += [each.teacher.terms for data in datasets for each in data.images if each.teacher]
     decoding = (start.decoding if start else {}) | (
         classes_by_layer(classes) if method == "hovernet-plus" else {}
     )
@@ -194,7 +194,7 @@ def _chosen_classes(found: list[str], stated: list[str] | None, before: list[str
 
 
 def training_data(dataset: Dataset, recipe: DatasetRecipe, images: int) -> TrainingData:
-    teachers = sorted({each.teacher[0] for each in dataset.images if each.teacher})
+    teachers = sorted({each.teacher.name for each in dataset.images if each.teacher})
     return TrainingData(
         name=recipe.name,
         images=images,

@@ -104,7 +104,7 @@ class Draw(Request):
         if self.id is None:
             return {"regions": {new_id: row}}
         rest = _left_over(session, now, self.id, row.geometry)
-        return {"regions": {self.id: row} | ({new_id: rest} if rest else {})}
+        return {"regions": {self.id: row, new_id: rest} if rest else {self.id: row}}
 
 
 class Check(Request):

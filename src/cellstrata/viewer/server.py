@@ -45,9 +45,7 @@ def view(
     if not paths or (image and len(paths) > 1):
         raise CellstrataError("Give at least one result or slide, and with --image exactly one.")
     slide = None if image is None else Path(image)
-    slides = Slides(
-        paths, Options(Path(out), slide, mpp, model and os.fspath(model), os.fspath(click_model))
-    )
+    slides = Slides(paths, Options(Path(out), slide, mpp, model, click_model))
     if len(paths) == 1:
         slides.session(0)  # what is wrong with it is said here, not in the browser
     try:

@@ -11,6 +11,7 @@ import geopandas
 import shapely
 
 from cellstrata.api.models import found_model
+from cellstrata.api.settings import AnyPath
 from cellstrata.api.storing import Origin
 from cellstrata.drawing.overview import Overview, overview_mpp
 from cellstrata.errors import CellstrataError, writing
@@ -35,8 +36,8 @@ class Options:
     """Where the edits of a slide without a result go."""
     image: Path | None = None
     mpp: float | None = None
-    model: str | None = None
-    click_model: str = "click"
+    model: AnyPath | None = None
+    click_model: AnyPath = "click"
 
 
 class Snapshot(NamedTuple):
@@ -68,8 +69,8 @@ class Session:
             )
 
     def _adopt(self, place: Path | None) -> None:
-        self.result = place and folder.Result(place, corrected=False)
-        self._corrections = place and Corrections(place)
+        self.result = folder.Result(place, corrected=False) if place else None
+        self._corrections = Corrections(place) if place else None
         self._stored: Stored | None = None
         self._snapshot: Snapshot | None = None
 
@@ -89,7 +90,9 @@ class Session:
             if old and old.state.revision == state.revision:
                 self._snapshot = old._replace(state=state)
                 return self._snapshot
-            self._stored = self._stored or Stored(result and result.folder / folder.OBJECTS_FILE)
+            self._stored = self._stored or Stored(
+                result.folder / folder.OBJECTS_FILE if result else None
+            )
             if old and old.state.rows["regions"] == state.rows["regions"]:
                 regions = old.regions
             else:
@@ -125,7 +128,7 @@ class Session:
     @cached_property
     def model(self) -> OnnxModel:
         """The one that was asked for, or else the result's own if it ships."""
-        run = self.result and self.result.run
+        run = self.result.run if self.result else None
         is_shipped = run and run.model.name in shipped_names() and not run.settings.points
         return OnnxModel(
             found_model(self.options.model or (run.model.name if run and is_shipped else "nuclei"))
