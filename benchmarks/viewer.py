@@ -25,9 +25,14 @@ VIEWPORT = """async ([zoom, column, row]) => {
 }"""
 POST = """async ([path, body]) => {
   const start = performance.now(), headers = {"Content-Type": "application/json"};
-  const answer = await fetch(`slides/0/${path}`, {method: "POST", headers, body: JSON.stringify(body)});
+  const request = {method: "POST", headers, body: JSON.stringify(body)};
+  const answer = await fetch(`slides/0/${path}`, request);
   return answer.ok && performance.now() - start;
 }"""
+
+
+def spread(times: list[float]) -> str:
+    return f"median {median(times):.0f} ms, at most {max(times):.0f}"
 
 
 def main() -> None:
@@ -55,17 +60,13 @@ def main() -> None:
                         max(1, (side >> -zoom) // 512 - 4), size=(9, 2)
                     ).tolist()
                     times = [page.evaluate(VIEWPORT, [zoom, *corner]) for corner in corners]
-                    print(
-                        f"viewport at 1:{1 << -zoom}: {median(times):.0f} ms, at most {max(times):.0f}"
-                    )
+                    print(f"viewport at 1:{1 << -zoom}: {spread(times)}")
                 clicks = [
                     {"action": "click", "point": point, "name": "a"}
                     for point in random.uniform(0, side, (40, 2)).tolist()
                 ]
                 times = [ms for click in clicks if (ms := page.evaluate(POST, ["edit", click]))]
-                print(
-                    f"click: {median(times):.0f} ms, first {times[0]:.0f}, then at most {max(times[1:]):.0f}"
-                )
+                print(f"first click: {times[0]:.0f} ms; the others: {spread(times[1:])}")
                 for _ in times:
                     page.evaluate(POST, ["history/undo", {}])
             finally:
