@@ -109,6 +109,7 @@ TRAINERS = {
             },
             "cell": {
                 "min_cell_score": (0.5, 0.6, 0.7, 0.8),
+                "cell_mask": (0.4, 0.45, 0.5, 0.55),
                 "same_cell_iou": (0.75, 0.8, 0.85, 0.9),
             },
             "region": LAYER_CANDIDATES,

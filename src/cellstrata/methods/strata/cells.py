@@ -33,6 +33,7 @@ class CellRules:
     min_area: float
     same_cell_iou: float
     views: int
+    mask: float = 0.5
 
 
 def with_cells(
@@ -48,7 +49,7 @@ def with_cells(
     near = np.flatnonzero(wanted.grown(round(SIBLING_UM / mpp)).holds(points))
     if not len(near):
         return object_table()
-    outlines, scores = _outlined(Prompter(network, pixels, points), near, mpp, rules.views)
+    outlines, scores = _outlined(Prompter(network, pixels, points), near, mpp, rules)
     frame = shapely.box(0, 0, pixels.shape[1], pixels.shape[0])
     for index in np.flatnonzero(~shapely.contains(frame, outlines)):
         outlines[index] = polygonal(outlines[index].intersection(frame))
@@ -72,7 +73,9 @@ def _levels(prompter: Prompter, indices: Array, boxes: Array, views: int) -> Arr
     return np.stack([cv2.GaussianBlur(each - 0.5, (0, 0), BLUR) for each in chances])
 
 
-def _outlined(prompter: Prompter, near: Array, mpp: float, views: int) -> tuple[Geometries, Array]:
+def _outlined(
+    prompter: Prompter, near: Array, mpp: float, rules: CellRules
+) -> tuple[Geometries, Array]:
     points = prompter.points[near]
     boxes = squares(points, np.full(len(near), FIRST_SIDE_UM / mpp))
     levels = _levels(prompter, near, boxes, 1)
@@ -92,11 +95,11 @@ def _outlined(prompter: Prompter, near: Array, mpp: float, views: int) -> tuple[
         high = np.maximum(boxes[unsettled, :2] + high * zoom, points[unsettled])
         sides = (high - low).max(axis=1) * ROOM * np.where(is_cut, 1.2, 1)
         boxes[unsettled] = squares((low + high) / 2, sides.clip(*np.divide(SIDE_RANGE_UM, mpp)))
-        levels[unsettled] = _levels(prompter, near[unsettled], boxes[unsettled], views)
+        levels[unsettled] = _levels(prompter, near[unsettled], boxes[unsettled], rules.views)
     # The Dice that the outline would have if the probabilities were right.
     masks, chances = main_patches(levels), levels + 0.5
     scores = 2 * (chances * masks).sum(axis=(1, 2)) / (chances + masks).sum(axis=(1, 2)).clip(1)
-    return stack_outlines(levels, boxes), scores
+    return stack_outlines(chances - rules.mask, boxes), scores
 
 
 def _first_of_same(outlines: Geometries, is_cell: Array, microns: Array, iou: float) -> Array:

@@ -51,6 +51,7 @@ class Decoding(LayerSettings):
     min_cell_area_um2: float = Field(default=100.0, ge=0)
     same_cell_iou: float = Field(default=0.85, gt=0, le=1)
     """Two nuclei whose cells agree more than this are the nuclei of one cell."""
+    cell_mask: float = Field(default=0.5, gt=0, lt=1)
     cell_views: int = Field(default=2, ge=1, le=4)
 
 
@@ -96,6 +97,7 @@ def _objects(pixels: Array, wanted: Box, setup: Setup[Decoding]) -> geopandas.Ge
             settings.min_cell_area_um2 / mpp**2,
             settings.same_cell_iou,
             settings.cell_views,
+            settings.cell_mask,
         )
         objects = with_cells(objects, pixels, wanted, setup.networks[CELL_NETWORK], mpp, rules)
         is_unnamed = (objects["kind"] == "cell") & ~objects["class"].isin(cell_classes)
