@@ -19,6 +19,7 @@ from cellstrata.formats.label_image import from_label_maps
 from cellstrata.geometry import covered_mask, label_image
 from cellstrata.metrics import centroids, hausdorff
 from cellstrata.metrics.assignment import heaviest_pairs
+from cellstrata.metrics.centroids import counted
 from cellstrata.metrics.matching import Overlaps
 from cellstrata.metrics.protocols import PROTOCOLS
 from cellstrata.metrics.tally import Comparison, figures, intervals
@@ -234,3 +235,9 @@ def test_cost_does_not_follow_the_size_of_the_slide(protocol):
     far = object_table([shapely.box(0, 0, 9, 9), shapely.box(399_000, 399_000, 399_009, 399_009)])
     found = score(protocol, far, far, size=(400_000, 400_000))
     assert (found.get("pq") or found.get("f1") or found["dsc"]) == 1
+
+
+def test_an_image_without_predictions_does_not_lower_the_pooled_precision():
+    found, missed = counted(8, 10, 9), counted(0, 50, 0)
+    assert figures([found, missed])["precision"] == 8 / 9
+    assert figures([missed])["precision"] == 0

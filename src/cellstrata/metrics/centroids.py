@@ -61,7 +61,8 @@ def counted(hits: float, true: float, predicted: float, of_class: str = "") -> T
     ending = f"_of/{of_class}" if of_class else ""
     return {
         f"f1{ending}": (2 * hits, true + predicted),
-        f"precision{ending}": (hits, predicted or true),
+        # Finding none of what is there is 0, but must add nothing to a pooled count.
+        f"precision{ending}": (hits, predicted or true * 1e-300),
         f"recall{ending}": (hits, true),
     }
 
