@@ -249,19 +249,19 @@ def test_what_does_not_apply_is_empty(mucosa):
 
 @pytest.fixture
 def result(micrograph, tmp_path):
-    pixels = np.full((800, 300, 3), 245, np.uint8)
-    pixels[480:] = micrograph
+    pixels = np.full((500, 300, 3), 245, np.uint8)
+    pixels[180:] = micrograph
     Image.fromarray(pixels).save(tmp_path / "=1+1.png")
     return cellstrata.segment(tmp_path / "=1+1.png", tmp_path / "out", mpp=0.5).folder
 
 
 def test_the_default_model_and_a_drawn_epithelium_are_enough(result, tmp_path):
     (tmp_path / "drawn").mkdir()
-    write_features(tmp_path / "drawn/=1+1.png.geojson", (shapely.box(-9, 480, 309, 680), None))
+    write_features(tmp_path / "drawn/=1+1.png.geojson", (shapely.box(-9, 180, 309, 380), None))
     table = cellstrata.measure(result, per="object", regions=tmp_path / "drawn")
     inside = table[table["layer"] == "unclassified"].dropna(subset="relative_height")
     assert len(inside) > 10
-    assert inside["relative_height"].tolist() == pytest.approx((680 - inside["y"]) / 200, abs=0.02)
+    assert inside["relative_height"].tolist() == pytest.approx((380 - inside["y"]) / 200, abs=0.02)
     assert set(table["layer"]) == {"unclassified", "other tissue"}
 
 
@@ -283,7 +283,7 @@ def test_a_moved_slide_leaves_only_the_stain_empty(result, tmp_path):
 
 
 def test_names_stay_text_in_the_table_and_the_report(result, tmp_path):
-    drawn = write_features(tmp_path / "a.geojson", (shapely.box(0, 500, 300, 700), "<b>@x"))
+    drawn = write_features(tmp_path / "a.geojson", (shapely.box(0, 200, 300, 400), "<b>@x"))
     cellstrata.measure(result, tmp_path / "a.csv", regions=drawn, report=tmp_path / "a.html")
     assert pd.read_csv(tmp_path / "a.csv")["slide"][0] == "'=1+1"
     page = (tmp_path / "a.html").read_text("utf-8")

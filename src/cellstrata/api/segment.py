@@ -25,10 +25,10 @@ from cellstrata.pipeline.stopwatch import Stopwatch
 from cellstrata.results import folder
 from cellstrata.results.geoparquet import joined, read_tables, write_tables
 from cellstrata.results.run_record import Settings
-from cellstrata.segmentation import Segmentation, coverage_table, object_table
+from cellstrata.segmentation import NO_LAYERS, Segmentation, coverage_table, object_table
 from cellstrata.slides.slide import Slide, SlideInput, open_slide
 from cellstrata.slides.thumbnail import read_thumbnail
-from cellstrata.slides.tissue import find_tissue, mask_mpp
+from cellstrata.slides.tissue import MAX_HOLE_UM2, MAX_LUMEN_UM2, find_tissue, mask_mpp
 from cellstrata.workers import start_workers
 
 
@@ -66,7 +66,8 @@ def segment(
         loaded = OnnxModel(found_model(model), pool.spare_cores)
         with stopwatch.stage("tissue"):
             thumbnail = read_thumbnail(slide, min(mask_mpp(slide), overview_mpp(slide)), pool.map)
-            coverage = find_tissue(slide, thumbnail, with_lumens=bool(loaded.card.layer_names))
+            has_layers = set(loaded.card.layer_names) - set(NO_LAYERS)
+            coverage = find_tissue(slide, thumbnail, MAX_LUMEN_UM2 if has_layers else MAX_HOLE_UM2)
             if roi_area is not None:
                 coverage = polygonal(coverage.intersection(roi_area))
         run = Run(Job(slide, loaded, coverage, block_size, stopwatch), pool, progress)

@@ -8,7 +8,7 @@ import numpy as np
 
 from cellstrata.geometry import Array
 
-BINS = 40
+MOST_BINS = 40
 WIDTH, HEIGHT = 240, 90
 MAP_SIDE = 300
 
@@ -45,8 +45,9 @@ def histogram(values: Array, title: str, weights: Array | None = None) -> str:
     low, middle, high = np.quantile(
         values, (0.005, 0.5, 0.995), weights=weights, method="inverted_cdf"
     )
-    counts, _ = np.histogram(values, BINS, (low, max(high, low + 1e-3)), weights=weights)
-    step = WIDTH / BINS
+    bins = int(np.clip(2 * np.sqrt(len(values)), 5, MOST_BINS))
+    counts, _ = np.histogram(values, bins, (low, max(high, low + 1e-3)), weights=weights)
+    step = WIDTH / bins
     bars = "".join(
         f'<rect x="{n * step:g}" y="{HEIGHT - h:.1f}" width="{step - 1:g}" height="{h:.1f}"/>'
         for n, h in enumerate(HEIGHT * counts / counts.max())

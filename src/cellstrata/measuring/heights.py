@@ -24,6 +24,7 @@ class Surroundings:
     """In µm. Within `known`, what is not tissue is glass."""
 
     keratin: shapely.Geometry
+    layers: shapely.Geometry
     tissue: shapely.Geometry
     known: shapely.Geometry
 
@@ -31,7 +32,7 @@ class Surroundings:
 def relative_heights(places: Array, epithelium: shapely.Geometry, around: Surroundings) -> Array:
     """NaN outside the epithelium, and where its base or its surface is missing."""
     heights, pieces = np.full(len(places), np.nan), shapely.get_parts(epithelium)
-    shapely.prepare([around.keratin, around.tissue, around.known])
+    shapely.prepare([around.keratin, around.layers, around.tissue, around.known])
     for piece, rows in zip(pieces, located(pieces, places), strict=True):
         if len(rows):
             below, above = _Border(piece, around).distances(places[rows])
@@ -49,11 +50,16 @@ class _Border:
         self.points = np.concatenate(rings)
         self.outward = tangents[:, ::-1] * (1, -1) / np.hypot(*tangents.T).clip(1e-9)[:, None]
         self.kinds = np.full(len(self.points), BASE)
+        # What borders no layer may border the mask's rim, with glass beyond the image's edge.
+        may_be_rim = ~shapely.intersects_xy(
+            around.layers, self.points + PROBES_UM[0] * self.outward
+        )
         for reach in PROBES_UM[::-1]:  # the nearest probe that says anything decides
             probes = self.points + reach * self.outward
-            is_glass = ~shapely.intersects_xy(around.tissue, probes)
+            is_known = shapely.intersects_xy(around.known, probes)
+            is_glass = is_known & ~shapely.intersects_xy(around.tissue, probes)
             self.kinds[is_glass | shapely.intersects_xy(around.keratin, probes)] = SURFACE
-            self.kinds[~shapely.intersects_xy(around.known, probes)] = CUT
+            self.kinds[~is_known & (may_be_rim | (reach == PROBES_UM[0]))] = CUT
         self.kinds[np.append(self._walls(BASE, SURFACE), self._walls(SURFACE, BASE))] = CUT
 
     def distances(self, places: Array) -> list[Array]:

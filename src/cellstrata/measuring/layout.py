@@ -17,11 +17,10 @@ from cellstrata.results.folder import Result
 from cellstrata.segmentation import NO_LAYERS, OTHER_TISSUE, TISSUE, UNCLASSIFIED, Segmentation
 from cellstrata.slides.slide import Slide
 from cellstrata.slides.thumbnail import read_thumbnail
-from cellstrata.slides.tissue import find_tissue, mask_mpp
+from cellstrata.slides.tissue import MAX_HOLE_UM2, find_tissue, mask_mpp
 
 EVERYWHERE = shapely.box(-1e7, -1e7, 1e7, 1e7)
 CUT_UM = 1
-VACUOLE_UM2 = 20_000
 
 
 class Layout:
@@ -50,7 +49,7 @@ class Layout:
         self.layer_names = list(run.model.layers) if run and drawn is None else []
         self.layer_names = list(dict.fromkeys([*self.layer_names, *sorted(names)]))
         if is_whole and not is_predicted and slide:  # glass must not dilute a density
-            self.analysed = self._tissue
+            self.analysed = self._mask(MAX_HOLE_UM2)
         if len(regions) and not self._are_predicted and OTHER_TISSUE not in self.layer_names:
             self.layer_names.append(OTHER_TISSUE)
 
@@ -83,13 +82,15 @@ class Layout:
 
     def widths(self, area: shapely.Geometry) -> Array:
         in_pixels = shapely.get_parts(moved(area, 1 / np.array(self._labels.mpp_xy)))
-        smooth = self._in_um(without_stairs(_rounded(in_pixels)))
+        smooth = self._in_um(without_stairs(shapely.transform(in_pixels, lambda xy: xy.round(6))))
         pieces = shapely.get_parts(smooth)
         pieces = pieces[shapely.area(pieces) > 0]
         return np.concatenate([np.zeros((0, 2)), *(local_widths(p, self._inner) for p in pieces)])
 
     def surroundings(self, keratin: Sequence[str]) -> Surroundings:
-        return Surroundings(self.united(keratin), self._tissue, self._known)
+        return Surroundings(
+            self.united(keratin), self.united(self.layer_names), self._tissue(), self._known
+        )
 
     @cached_property
     def _inner(self) -> shapely.Geometry:
@@ -103,18 +104,20 @@ class Layout:
         sees_all = self._is_tissue_analysed or (self._slide and not self._are_predicted)
         return self._frame if sees_all or self.analysed is None else self.analysed
 
-    @cached_property
+    def _mask(self, max_hole_um2: float) -> shapely.Geometry:
+        assert self._slide is not None
+        thumbnail = read_thumbnail(self._slide, mask_mpp(self._slide))
+        mask = self._in_um(find_tissue(self._slide, thumbnail, max_hole_um2))
+        return polygonal(mask | self.united(self.layer_names))
+
     def _tissue(self) -> shapely.Geometry:
-        regions, slide = self.united(self.layer_names), self._slide
-        if self._are_predicted:
-            rings = shapely.get_rings(shapely.get_parts(regions))
-            filled = shapely.polygons(rings)
-            return shapely.union_all([regions, *filled[shapely.area(filled) < VACUOLE_UM2]])
-        if slide and not self._is_tissue_analysed:
-            mask = find_tissue(slide, read_thumbnail(slide, mask_mpp(slide)))
-            return polygonal(shapely.union_all([regions, self._in_um(mask)]))
-        return polygonal(shapely.union_all([regions, self.analysed]))
-
-
-def _rounded(shapes: Array) -> Array:
-    return np.asarray(shapely.transform(shapes, lambda points: points.round(6)))
+        """Small holes are filled, but not the glass at the image's edge, as the usual mask does."""
+        tissue = self.united(self.layer_names)
+        if not self._are_predicted:
+            tissue = (
+                self._mask(0)
+                if self._slide
+                else polygonal(shapely.union_all([tissue, self.analysed]))
+            )
+        filled = shapely.polygons(shapely.get_rings(shapely.get_parts(tissue)))
+        return shapely.union_all([tissue, *filled[shapely.area(filled) < MAX_HOLE_UM2]])

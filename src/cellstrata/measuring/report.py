@@ -102,9 +102,10 @@ def _density_maps(measured: Measured, labels: Segmentation) -> Iterator[str]:
     if analysed is None or not len(objects):
         return
     far_corner = np.array(analysed.bounds[2:])
-    windows = Windows(max(MIN_MAP_UM, far_corner.max() / MAP_WINDOWS), far_corner)
+    side = max(MIN_MAP_UM, far_corner.max() / MAP_WINDOWS)
+    windows = Windows(side, far_corner)
     mm2 = windows.mm2(analysed)
-    mm2[mm2 < 0.2 * (windows.side / 1000) ** 2] = np.nan
+    mm2[mm2 < 0.05 * (side / 1000) ** 2] = np.nan
     for name, own in objects.groupby("class", observed=True):
         holding = windows.holding(own[["x", "y"]].to_numpy() * labels.mpp_xy)
         densities = np.bincount(holding, minlength=len(mm2)) / mm2
@@ -145,4 +146,4 @@ def _gallery(measured: Measured, labels: Segmentation, slide: Slide) -> Iterator
         layer = moved(own.to_numpy(), offset=np.negative(box[:2])), class_colour(row["class"])
         frame = shapely.box(0, 0, box.width + 1, box.height + 1)
         pixels = overlay(view.read(box), [layer], frame, GALLERY_SIDE / (2 * reach))
-        yield picture(pixels, f"{row['class']} {row['id']}, {number(row['area_um2'])} µm²")
+        yield picture(pixels, f"{row['class']}, {number(row['area_um2'])} µm², id {row['id']}")

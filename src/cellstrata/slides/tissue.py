@@ -37,7 +37,9 @@ def mask_mpp(slide: Slide) -> float:
     return max(FINEST_MPP, slide.mpp * math.sqrt(scanned.width * scanned.height / MAX_PIXELS))
 
 
-def find_tissue(slide: Slide, thumbnail: Thumbnail, with_lumens: bool = False) -> shapely.Geometry:
+def find_tissue(
+    slide: Slide, thumbnail: Thumbnail, max_hole_um2: float = MAX_HOLE_UM2
+) -> shapely.Geometry:
     """The tissue's outline in the slide's pixels. Refuses a slide with a dark field."""
     small = thumbnail.at(mask_mpp(slide))
     if _has_dark_field(small.pixels, small.mpp):
@@ -45,7 +47,7 @@ def find_tissue(slide: Slide, thumbnail: Thumbnail, with_lumens: bool = False) -
             f"{slide.label} is bright on a dark background, as fluorescence images are; "
             "give a brightfield image."
         )
-    mask = tissue_mask(small.pixels, small.mpp, MAX_LUMEN_UM2 if with_lumens else MAX_HOLE_UM2)
+    mask = tissue_mask(small.pixels, small.mpp, max_hole_um2)
     outline = moved(mask_outline(mask), small.scale, small.origin)
     return polygonal(shapely.intersection(outline, shapely.box(*slide.source.scanned)))
 
