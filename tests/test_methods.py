@@ -116,6 +116,27 @@ def test_hovernet_at_paper_size_has_eight_terms_and_two_phases(tmp_path):
     assert len(loop.take_losses()) == 8
 
 
+def test_nuclick_at_paper_size_takes_a_step(tmp_path):
+    folder = write_dataset(tmp_path / "set", NUCLEI, 96)
+    loop = loop_of(folder, 1, method="nuclick", size="paper", batch_size=2)
+    before = [each.clone() for each in loop.network.parameters()]
+    list(loop.steps())
+    assert not any(map(torch.equal, before[:3], loop.network.parameters()))
+
+
+def test_nuclick_overfits_one_image(tmp_path):
+    folder = write_dataset(tmp_path / "set", NUCLEI, 96)
+    (tmp_path / "recipe.toml").write_text(
+        'method = "nuclick"\npretrained = false\nsteps = 80\nbatch_size = 4\n'
+        'checkpoint_every = 999\n[[datasets]]\npath = "set"\nmpp = 0.5\nvalidation = []'
+    )
+    model = cellstrata.train(tmp_path / "recipe.toml", tmp_path / "model")
+    clicks = tmp_path / "clicks.geojson"
+    write_features(clicks, *((shape.centroid, name) for shape, name in NUCLEI))
+    cellstrata.outline(folder / "a.png", clicks, tmp_path / "out", model=model, mpp=0.5)
+    assert cellstrata.evaluate(folder, tmp_path / "out").summary["pq"] > 0.7
+
+
 @pytest.mark.parametrize(
     ("features", "side", "settings", "protocols"),
     [

@@ -24,10 +24,12 @@ from cellstrata.models.card import read_card
 from cellstrata.models.model import SHIPPED, OnnxModel
 from cellstrata.training import loop, splitting, strata_batches
 from cellstrata.training.anchoring import anchor
+from cellstrata.training.best import Best
 from cellstrata.training.optimiser import Schedule
 from cellstrata.training.preparing import prepare
 from cellstrata.training.recipe import Recipe, read_recipe
 from cellstrata.training.saving import save_network
+from cellstrata.training.validation import Validation
 
 RECIPE = """
 name = "dots"
@@ -115,6 +117,22 @@ def test_a_run_that_only_harms_keeps_the_starting_model(results, tmp_path):
     card = read_card(model)
     assert card.terms == read_card(SHIPPED / "nuclei").terms
     assert card.training_data[-1].credit == "model-labelled by nuclei"
+
+
+@pytest.mark.parametrize(("whole_gain", "kept"), [(0.05, 0.6), (0.07, 0.67)])
+def test_the_whole_way_must_clearly_beat_halfway(whole_gain, kept, results, tmp_path, monkeypatch):
+    # The start, halfway, the whole way. One image is held out, so the margin is 0.06.
+    scores = iter([0.5, 0.6, 0.6 + whole_gain])
+    monkeypatch.setattr(Validation, "scores", lambda *_: {("out", "PQ"): next(scores)})
+    monkeypatch.setattr(Best, "tune", lambda *_: {})
+    model = cellstrata.train(from_nuclei(results, checkpoint_every=2), tmp_path / "model")
+    assert read_card(model).scores[0].value == kept
+
+
+def test_a_card_lists_a_set_once_over_two_stages(recipe):
+    first = prepare(read_recipe(recipe()), None, print).card
+    second = prepare(read_recipe(recipe(old='["c"]', new="[]")), first, print).card
+    assert [(each.name, each.images) for each in second.training_data] == [("dots", 3)]
 
 
 def test_new_classes_replace_the_old_and_a_finished_model_stays(recipe, tmp_path):

@@ -202,3 +202,10 @@ def training_data(dataset: Dataset, recipe: DatasetRecipe, images: int) -> Train
         credit=recipe.credit or (f"model-labelled by {', '.join(teachers)}" if teachers else ""),
         terms=recipe.terms,
     )
+
+
+def with_data(earlier: list[TrainingData], data: TrainingData) -> list[TrainingData]:
+    """A set that an earlier stage used too is listed once, with the most images of any stage."""
+    same = [each for each in earlier if each.model_copy(update={"images": data.images}) == data]
+    most = max([data, *same], key=lambda each: each.images)
+    return [*(each for each in earlier if each not in same), most]

@@ -73,9 +73,8 @@ def prepare(recipe: Recipe, start: Card | None, report: Report) -> Prepared:
         loaded.append(
             Examples(each, training, _examples(objects.validation, regions.validation, card, each))
         )
-        card.training_data.append(
-            planning.training_data(dataset, each, len({one.name for one in training}))
-        )
+        data = planning.training_data(dataset, each, len({one.name for one in training}))
+        card.training_data = planning.with_data(card.training_data, data)
         if not any(example.is_known.any() or example.layers is not None for example in training):
             raise CellstrataError(
                 f"{each.path} has no object to train on inside its boxes; draw the boxes around "
