@@ -153,7 +153,7 @@ def test_nuclick_overfits_one_image(tmp_path):
             'method = "cell-rcnn"\nsteps = 100\ncrop_size = 64\nmpp = 0.5',
             ["nuclei", "layers"],
         ),
-        (CELLS, 192, "steps = 100\ncrop_size = 64\ncells_per_batch = 4", ["nuclei", "cytology"]),
+        (CELLS, 192, "steps = 120\ncrop_size = 64\ncells_per_batch = 4", ["nuclei", "cytology"]),
         ([BAND], 96, "steps = 80\ncrop_size = 64\narchitecture = {layer_zoom = 1}", ["layers"]),
         (
             NUCLEI,

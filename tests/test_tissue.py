@@ -4,6 +4,7 @@ import pytest
 import shapely
 from helpers import labelled_images, pixels_of
 
+import cellstrata
 from cellstrata.slides.slide import open_slide
 from cellstrata.slides.thumbnail import read_thumbnail
 from cellstrata.slides.tissue import find_tissue, mask_mpp
@@ -79,8 +80,7 @@ def test_an_image_that_is_all_tissue_is_kept_whole(micrograph):
 
 @pytest.mark.parametrize("name", ["consep", "monuseg", "tnbc", "cpm17"])
 def test_no_labelled_nucleus_is_left_out(name, data):
-    from cellstrata.formats.labels import read_labels
 
     for image, labels in labelled_images(data / name / "train")[::4]:
-        nuclei = read_labels(labels, "binary" if name == "tnbc" else "ids").objects
+        nuclei = cellstrata.load(labels).objects
         assert nuclei.centroid.within(tissue_of(pixels_of(image), 0.25)).all(), image.name

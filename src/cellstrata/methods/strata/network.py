@@ -58,6 +58,9 @@ class Strata(Body, Trainable):
         self.map_heads = nn.ModuleList(
             nn.Conv2d(DECODER_LEVELS[2][0], 4 * channels, 1) for channels in (1, 2, 1)
         )
+        # From zero, sparse nuclei are learnt as the lack of all features, and never pass one half.
+        for head in self.map_heads[::2]:
+            nn.init.constant_(head.get_parameter("bias"), -3)
         self.cells = PromptedMask(pretrained) if cells else None
         self.layers = layers
 
