@@ -32,7 +32,7 @@ def parser(description: str) -> argparse.ArgumentParser:
 
 
 def run_command(*arguments: object) -> Run:
-    """From the start of the process to its end."""
+    """From the start of the process to its end. `segment` skips a result that is there."""
     start = time.perf_counter()
     process = subprocess.Popen([COMMAND, *map(str, arguments)], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
@@ -72,16 +72,19 @@ def linked(dataset: Path, names: list[str], folder: Path) -> Path:
     return folder
 
 
-def write_mosaic(data: Path, path: Path, images_a_side: int) -> float:
-    """A JPEG pyramid of MoNuSeg's test images, all tissue, with Aperio's levels. Gives its mm²."""
+def write_mosaic(data: Path, path: Path, images_a_side: int, canvas: int = 0) -> float:
+    """A JPEG pyramid of MoNuSeg's test images, with Aperio's levels. Gives the tissue's mm².
+
+    It is all tissue, or lies in the corner of an unscanned canvas with this side in pixels.
+    """
     files = sorted((data / "monuseg" / "test" / "images").iterdir())
     images = np.stack([Image.open(file).convert("RGB") for file in files])
     order = np.random.default_rng(0).permutation(images_a_side**2) % len(images)
     with tifffile.TiffWriter(path, bigtiff=True) as tiff:
         for downsample in (1, 4, 16):
-            side = images.shape[1] * images_a_side // downsample
+            side = (canvas or images.shape[1] * images_a_side) // downsample
             tiff.write(
-                _tiles(images, order.reshape(images_a_side, -1), downsample),
+                _tiles(images, order.reshape(images_a_side, -1), downsample, side),
                 shape=(side, side, 3),
                 dtype=np.uint8,
                 tile=(TILE, TILE),
@@ -95,12 +98,15 @@ def write_mosaic(data: Path, path: Path, images_a_side: int) -> float:
     return (images.shape[1] * images_a_side * MOSAIC_MPP / 1000) ** 2
 
 
-def _tiles(images: np.ndarray, order: np.ndarray, downsample: int):
+def _tiles(images: np.ndarray, order: np.ndarray, downsample: int, canvas: int):
     """A tile at a time: a child's peak memory, as the system reports it, starts at its parent's."""
     size = images.shape[1]
     side = size * len(order) // downsample
-    for top in range(0, side, TILE):
-        for left in range(0, side, TILE):
+    for top in range(0, canvas, TILE):
+        for left in range(0, canvas, TILE):
+            if max(top, left) >= side:
+                yield None
+                continue
             y, x = (
                 np.arange(start * downsample, min(start + TILE, side) * downsample)
                 for start in (top, left)
@@ -112,4 +118,6 @@ def _tiles(images: np.ndarray, order: np.ndarray, downsample: int):
                 ]
                 tile[y // size == row] = np.hstack(band)[:, x[0] % size :][:, : len(x)]
             shape = len(x) // downsample, len(y) // downsample
-            yield cv2.resize(tile, shape, interpolation=cv2.INTER_AREA)
+            tile = cv2.resize(tile, shape, interpolation=cv2.INTER_AREA)
+            rest = ((0, TILE - shape[1]), (0, TILE - shape[0]), (0, 0))
+            yield np.pad(tile, rest, constant_values=255) if canvas > side else tile

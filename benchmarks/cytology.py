@@ -107,9 +107,10 @@ def speed(data: Path, repeats: int) -> None:
         )
         run_command("train", recipe, "-o", paper)
         seconds = defaultdict(list)
-        for _ in range(repeats):
+        for repeat in range(repeats):
             for model in ("cytology", paper):
-                run = segmented(data / "isbi2015/test", model, MPP, Path(name, "out"))
+                out = Path(name, f"out-{Path(model).name}-{repeat}")
+                run = segmented(data / "isbi2015/test", model, MPP, out)
                 seconds[model].append(round(run.seconds, 2))
     ours, theirs = seconds.values()
     print(f"cytology {ours} s, Mask R-CNN {theirs} s: ratio {median(theirs) / median(ours):.1f}")

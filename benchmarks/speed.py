@@ -1,5 +1,6 @@
 """Time the whole command against StarDist's network alone, in turns, and take peak memory."""
 
+import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -29,6 +30,7 @@ def main() -> None:
         area = write_mosaic(options.data, slide, options.side)
         ours, peer = [], []
         for _ in range(options.repeats):
+            shutil.rmtree(out, ignore_errors=True)
             ours.append(run_command("segment", slide, "-o", out))
             print(f"cellstrata {ours[-1].seconds:.2f} s, {ours[-1].peak_megabytes:.0f} MB")
             if options.stardist_python:

@@ -38,7 +38,9 @@ def spread(times: list[float]) -> str:
 def main() -> None:
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("result")
-    command, random = [COMMAND, "view", arguments.parse_args().result], np.random.default_rng(0)
+    arguments.add_argument("--side", type=int, default=46_000, help="of the tissue, in pixels")
+    options, random = arguments.parse_args(), np.random.default_rng(0)
+    command, side = [COMMAND, "view", options.result], options.side
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page, start = (
@@ -54,7 +56,7 @@ def main() -> None:
                     page.wait_for_selector(f"#map {tag}.leaflet-tile-loaded", state="attached")
                     print(f"first {name}: {time.perf_counter() - start:.2f} s after the command")
                 page.wait_for_timeout(3000)
-                side = page.evaluate("fetch('slides/0').then((a) => a.json())")["bounds"][2]
+
                 for zoom in range(0, -7, -1):
                     corners = random.integers(
                         max(1, (side >> -zoom) // 512 - 4), size=(9, 2)

@@ -13,6 +13,17 @@ from cellstrata.datasets.pairing import pair_files
 from cellstrata.geometry import Box
 from cellstrata.slides.slide import open_slide
 
+COMMAND = Path(sys.executable).with_name("cellstrata")
+
+
+def assert_same_tables(first, second):
+    tables = [
+        {path.name: path.read_bytes() for path in folder.glob("*.parquet")}
+        for folder in (first, second)
+    ]
+    assert len(tables[0]) >= 2
+    assert tables[0] == tables[1]
+
 
 def pixels_of(image, mpp=0.5):
     with open_slide(image, mpp) as slide:
@@ -54,7 +65,7 @@ def centres(segmentation):
     return shapely.get_coordinates(segmentation.objects.centroid)
 
 
-def write_leica(path, pixels, offset, canvas):
+def write_leica(path, pixels, offset, canvas, **options):
     """A slide at 0.5 µm/px whose scan covers only part of the canvas, as MIRAX scans do."""
     height, width = pixels.shape[:2]
     x, y, canvas_width, canvas_height = np.array([*offset, *canvas]) * 500
@@ -72,7 +83,13 @@ def write_leica(path, pixels, offset, canvas):
       </image></collection>
     </scn>"""
     tifffile.imwrite(
-        path, pixels, tile=(64, 64), description=description, metadata=None, **per_cm(0.5)
+        path,
+        pixels,
+        tile=(64, 64),
+        description=description,
+        metadata=None,
+        **per_cm(0.5),
+        **options,
     )
     return path
 
@@ -95,7 +112,7 @@ def labelled_images(folder):
 @contextmanager
 def serving(*arguments):
     """The address of `cellstrata view`, and its process. It ends by SIGKILL."""
-    command = [Path(sys.executable).with_name("cellstrata"), "view", "--no-browser"]
+    command = [COMMAND, "view", "--no-browser"]
     with subprocess.Popen(
         [*command, *map(str, arguments)], stdout=subprocess.PIPE, text=True
     ) as process:

@@ -1,12 +1,9 @@
 import json
 import os
 import subprocess
-import sys
-from pathlib import Path
 
+from helpers import COMMAND
 from PIL import Image
-
-COMMAND = Path(sys.executable).with_name("cellstrata")
 
 
 def run(*arguments, cwd, **environment):

@@ -113,8 +113,8 @@ def test_an_interrupted_run_leaves_the_earlier_result(slide, tmp_path):
 
     earlier = cellstrata.segment(slide, tmp_path / "out")
     with pytest.raises(KeyboardInterrupt):
-        cellstrata.segment(slide, tmp_path / "out", progress=interrupt)
-    assert list((tmp_path / "out").iterdir()) == [earlier.folder]
+        cellstrata.segment(slide, tmp_path / "out", mpp=0.4, progress=interrupt)
+    assert list((tmp_path / "out").glob("[!.]*")) == [earlier.folder]
     assert len(earlier.objects) == sum(earlier.run.counts.values())
 
 

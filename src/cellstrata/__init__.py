@@ -5,6 +5,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from cellstrata.api.cohort import Outcome, segment_many
     from cellstrata.api.demo import demo
     from cellstrata.api.evaluate import Evaluation, evaluate
     from cellstrata.api.export import export
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 __all__ = [
     "CellstrataError",
     "Evaluation",
+    "Outcome",
     "Result",
     "Segmentation",
     "demo",
@@ -33,6 +35,7 @@ __all__ = [
     "measure",
     "outline",
     "segment",
+    "segment_many",
     "train",
     "view",
 ]
@@ -44,6 +47,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 _MODULES = {
     "CellstrataError": "errors",
     "Evaluation": "api.evaluate",
+    "Outcome": "api.cohort",
     "Result": "results.folder",
     "Segmentation": "segmentation",
     "demo": "api.demo",
@@ -55,6 +59,7 @@ _MODULES = {
     "measure": "api.measure",
     "outline": "api.outline",
     "segment": "api.segment",
+    "segment_many": "api.cohort",
     "train": "api.train",
     "view": "viewer.server",
 }

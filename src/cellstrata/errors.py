@@ -1,5 +1,6 @@
 """The error that a user can act on."""
 
+import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,7 +15,10 @@ class CellstrataError(Exception):
 
 @contextmanager
 def reading(
-    path: Path, expected: str, cure: str, let_through: type[Exception] = CellstrataError
+    path: Path,
+    expected: str,
+    cure: str,
+    let_through: tuple[type[Exception], ...] = (CellstrataError,),
 ) -> Iterator[None]:
     """Turn a parser's failure into a CellstrataError that names the file.
 
@@ -22,9 +26,10 @@ def reading(
     """
     if not path.exists():
         raise CellstrataError(f"{path} does not exist; check the path.")
+    passed = (*let_through, MemoryError)
     try:
         yield
-    except (let_through, MemoryError):
+    except passed:
         raise
     except PermissionError as error:
         raise CellstrataError(f"{path} may not be read; check its permissions.") from error
@@ -38,6 +43,8 @@ def cause_of(error: Exception) -> str:
     """A library's error in a few words."""
     if isinstance(error, KeyError):
         return f"it lacks {error}"
+    if isinstance(error, RecursionError):
+        return "it is nested too deeply"
     if isinstance(error, UnicodeDecodeError):
         return "its text is not UTF-8"
     if hasattr(error, "errors"):  # pydantic's, which is too slow to import for `--help`
@@ -58,6 +65,8 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        cure = "free some space, and run it again" if is_full else "choose another place with -o"
         raise CellstrataError(
-            f"{path} cannot be written ({error.strerror or error}); choose another place with -o."
+            f"{path} cannot be written ({error.strerror or error}); {cure}."
         ) from error

@@ -13,6 +13,13 @@ def replacing(path: Path) -> Iterator[Path]:
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         yield partial
+        flush_to_disk(partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def flush_to_disk(path: Path) -> None:
+    """Or a power cut could leave a file that has its name but not its content."""
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())

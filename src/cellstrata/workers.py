@@ -30,14 +30,26 @@ class Workers:
         self.pool = ThreadPoolExecutor(self.threads)
 
     def map(self, function: Callable[[Item], Outcome], items: Iterable[Item]) -> Iterator[Outcome]:
-        """Outcomes in order, with only a few computed ahead."""
-        pending: deque[Future[Outcome]] = deque()
+        return in_order(
+            lambda item: self.pool.submit(function, item), items, lambda: 3 * self.threads
+        )
+
+
+def in_order(
+    submit: Callable[[Item], Future[Outcome]], items: Iterable[Item], ahead: Callable[[], int]
+) -> Iterator[Outcome]:
+    """The outcomes, with only a few computed ahead."""
+    pending: deque[Future[Outcome]] = deque()
+    try:
         for item in items:
-            pending.append(self.pool.submit(function, item))
-            if len(pending) > 3 * self.threads:
+            pending.append(submit(item))
+            if len(pending) > ahead():
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+    finally:
+        for future in pending:
+            future.cancel()
 
 
 @contextmanager

@@ -175,7 +175,8 @@ def _slide_of(labels: Segmentation, name: str, note: Note) -> Iterator[Slide | N
             raise CellstrataError(
                 f"{path} has another size than {name} had; give the right --image."
             )
-        yield slide
+        # No object lies on a tile that the result reports as unreadable.
+        yield slide.tolerant() if isinstance(labels, Result) and labels.run.unreadable else slide
 
 
 def _save(result: Result, objects: pd.DataFrame, note: Note) -> None:

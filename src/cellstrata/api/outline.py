@@ -13,13 +13,12 @@ from cellstrata.api.storing import Origin
 from cellstrata.datasets.dataset import read_labelled
 from cellstrata.datasets.settings import DatasetSettings
 from cellstrata.drawing.overview import Overview, overview_mpp
-from cellstrata.errors import CellstrataError, writing
+from cellstrata.errors import CellstrataError
 from cellstrata.geometry import Array, centres
 from cellstrata.models.model import OnnxModel
 from cellstrata.pipeline.clicks import TILE, Clicker
 from cellstrata.pipeline.run import Progress
 from cellstrata.pipeline.stopwatch import Stopwatch
-from cellstrata.results.folder import draft_folder
 from cellstrata.results.run_record import Settings
 from cellstrata.segmentation import Segmentation, coverage_table, object_table
 from cellstrata.slides.slide import Slide, open_slide
@@ -73,10 +72,7 @@ def outline(
         )
         if out is None:
             return result
-        with writing(Path(out)), draft_folder(Path(out)) as draft:
-            return origin.store(
-                draft, result.object_batches(), result.regions, Overview(slide, thumbnail)
-            )
+        return origin.store(Path(out), result, Overview(slide, thumbnail))
 
 
 def _places(clicks: geopandas.GeoDataFrame, path: Path, slide: Slide) -> Array:

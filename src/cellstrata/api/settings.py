@@ -33,9 +33,13 @@ def given(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
+def missing_for_training() -> list[str]:
+    needed = ("torch", "torchvision", "timm", "onnx", "safetensors", "matplotlib")
+    return [name for name in needed if not find_spec(name)]
+
+
 def require_training_extra(task: str) -> None:
-    needed = ("torch", "torchvision", "timm", "onnx", "safetensors", "matplotlib", "filelock")
-    if missing := [name for name in needed if not find_spec(name)]:
+    if missing := missing_for_training():
         raise CellstrataError(
             f"{task} needs {', '.join(missing)}; install cellstrata with its `train` extra."
         )

@@ -1,7 +1,7 @@
 """Write a result folder."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -10,11 +10,19 @@ import geopandas
 import shapely
 
 from cellstrata.drawing.overview import Overview
+from cellstrata.errors import writing
+from cellstrata.geometry import Box
 from cellstrata.models.model import Model
 from cellstrata.pipeline.stopwatch import Stopwatch
 from cellstrata.results import folder, run_record
 from cellstrata.results.geoparquet import write_tables
-from cellstrata.segmentation import NO_LAYERS, UNCLASSIFIED, Segmentation, object_table
+from cellstrata.segmentation import (
+    NO_LAYERS,
+    UNCLASSIFIED,
+    Segmentation,
+    coverage_table,
+    object_table,
+)
 from cellstrata.slides.slide import Slide
 
 
@@ -27,6 +35,9 @@ class Origin:
     coverage: shapely.Geometry
     settings: run_record.Settings
     stopwatch: Stopwatch
+    unreadable: Sequence[Box] = ()
+    resumed_blocks: int = 0
+    fingerprint: str | None = None
 
     def in_memory(
         self, objects: geopandas.GeoDataFrame, regions: geopandas.GeoDataFrame
@@ -45,35 +56,14 @@ class Origin:
             model=self.model.card.name,
         )
 
-    def store(
-        self,
-        draft: Path,
-        tables: Iterable[geopandas.GeoDataFrame],
-        regions: geopandas.GeoDataFrame,
-        overview: Overview,
-    ) -> folder.Result:
-        """Fills the draft folder, and publishes it."""
-        card = self.model.card
-        counts = Counter(dict.fromkeys(() if self.settings.points else card.class_names, 0))
-        kinds = Counter({role: 0 for role in card.classes_by_role if role != "region"})
+    def store(self, out: Path, segmentation: Segmentation, overview: Overview) -> folder.Result:
+        with writing(out), folder.draft_folder(out) as path:
+            draft = Draft(path, out, overview, self.stopwatch)
+            draft.write_regions(segmentation.regions)
+            draft.write_objects(segmentation.object_batches())
+            return draft.publish(self)
 
-        def counted_and_drawn() -> Iterator[geopandas.GeoDataFrame]:
-            for table in tables:
-                with self.stopwatch.stage("write"):
-                    counts.update(table["class"].fillna(UNCLASSIFIED).tolist())
-                    kinds.update(table["kind"].tolist())
-                    overview.draw_objects(table)
-                    yield table
-
-        overview.draw_regions(regions)
-        write_tables(draft / folder.OBJECTS_FILE, counted_and_drawn(), object_table())
-        with self.stopwatch.stage("write"):
-            write_tables(draft / folder.REGIONS_FILE, [regions], regions)
-            overview.save(draft / folder.OVERVIEW_FILE, counts, card.layer_names)
-        run_record.write_run(draft, self._record(counts, kinds))
-        return folder.Result(folder.publish(draft, self.slide.stem))
-
-    def _record(self, counts: dict[str, int], kinds: dict[str, int]) -> run_record.RunRecord:
+    def record(self, counts: dict[str, int], kinds: dict[str, int]) -> run_record.RunRecord:
         slide, card = self.slide, self.model.card
         width, height = slide.size
         return run_record.RunRecord(
@@ -96,4 +86,47 @@ class Origin:
             counts=counts,
             kinds=kinds,
             seconds=self.stopwatch.seconds(),
+            unreadable=list(self.unreadable),
+            resumed_blocks=self.resumed_blocks,
+            fingerprint=self.fingerprint,
         )
+
+
+class Draft:
+    """A result's files in a hidden folder, until they are published in `out`."""
+
+    def __init__(self, path: Path, out: Path, overview: Overview, stopwatch: Stopwatch) -> None:
+        self._path, self._out, self._overview, self._stopwatch = path, out, overview, stopwatch
+        self._counts: Counter[str] = Counter()
+        self._kinds: Counter[str] = Counter()
+
+    def write_objects(self, tables: Iterable[geopandas.GeoDataFrame]) -> None:
+        def counted_and_drawn() -> Iterator[geopandas.GeoDataFrame]:
+            for table in tables:
+                with self._stopwatch.stage("write"):
+                    self._counts.update(table["class"].fillna(UNCLASSIFIED).tolist())
+                    self._kinds.update(table["kind"].tolist())
+                    self._overview.draw_objects(table)
+                    yield table
+
+        write_tables(self._path / folder.OBJECTS_FILE, counted_and_drawn(), object_table())
+
+    def write_regions(
+        self, regions: geopandas.GeoDataFrame, coverage: shapely.Geometry | None = None
+    ) -> None:
+        """`coverage` is needed where the regions are layers."""
+        with self._stopwatch.stage("write"):
+            self._overview.draw_regions(regions)
+            write_tables(self._path / folder.REGIONS_FILE, [regions], regions)
+            if coverage is not None:
+                area = coverage_table(coverage)
+                write_tables(self._path / folder.COVERAGE_FILE, [area], area)
+
+    def publish(self, origin: Origin) -> folder.Result:
+        card = origin.model.card
+        counts = dict.fromkeys(() if origin.settings.points else card.class_names, 0) | self._counts
+        kinds = {role: 0 for role in card.classes_by_role if role != "region"} | self._kinds
+        with self._stopwatch.stage("write"):
+            self._overview.save(self._path / folder.OVERVIEW_FILE, counts, card.layer_names)
+        run_record.write_run(self._path, origin.record(counts, kinds))
+        return folder.Result(folder.publish(self._path, self._out, origin.slide.stem))

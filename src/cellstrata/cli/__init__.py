@@ -20,6 +20,8 @@ from cellstrata.cli.output import (
     show_error,
     show_line,
     show_models,
+    show_outcome,
+    show_outcomes,
     show_result,
 )
 from cellstrata.cli.scores import evaluation_lines
@@ -45,7 +47,9 @@ def demo(
 
 @app.command()
 def segment(
-    inputs: Annotated[list[Path], typer.Argument(help="Slides or images.")],
+    inputs: Annotated[
+        list[Path], typer.Argument(help="Slides, images, folders of them, or CSV lists.")
+    ],
     out: Annotated[Path, out_option("Folder that gets a result folder for each input.")],
     model: Annotated[
         str, typer.Option(help="A name that `models` lists, or a model folder.")
@@ -61,27 +65,30 @@ def segment(
         int | None, typer.Option(help="Blocks at once, a core each. [default: use all cores]")
     ] = None,
     block_size: Annotated[int, typer.Option(help="A block's side, in model pixels.")] = BLOCK_SIZE,
+    device: Annotated[
+        str, typer.Option(help="cpu, cuda, mps, or auto for a GPU if PyTorch sees one.")
+    ] = "cpu",
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run the blocks on this Dask cluster.")
+    ] = None,
 ) -> None:
-    """Find the nuclei of slides and their types, or whole cells."""
-    failed = False
-    for path in inputs:
-        try:
-            with progress_bar(path.name) as progress:
-                result = cellstrata.segment(
-                    path,
-                    out,
-                    model=model,
-                    mpp=mpp,
-                    roi=roi,
-                    workers=workers,
-                    block_size=block_size,
-                    progress=progress,
-                )
-            show_result(str(path), cast("cellstrata.Result", result))
-        except CellstrataError as error:
-            show_error(error)
-            failed = True
-    raise typer.Exit(int(failed))
+    """Find the nuclei of slides and their types, or whole cells. Run it again to go on."""
+    outcomes = cellstrata.segment_many(
+        inputs,
+        out,
+        model=model,
+        mpp=mpp,
+        roi=roi,
+        workers=workers,
+        block_size=block_size,
+        device=device,
+        scheduler=scheduler,
+        progress_of=progress_bar,
+        report=show_outcome,
+    )
+    if len(outcomes) > 1:
+        show_outcomes(outcomes)
+    raise typer.Exit(int(any(each.error for each in outcomes)))
 
 
 @app.command()

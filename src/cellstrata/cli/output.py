@@ -1,5 +1,6 @@
 """What the commands print. File and class names are always text, never markup."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from time import monotonic
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING
 import typer
 
 if TYPE_CHECKING:
+    from cellstrata.api.cohort import Outcome
     from cellstrata.models.card import Card
     from cellstrata.results.folder import Result
 
@@ -15,7 +17,7 @@ LOG_EVERY_SECONDS = 30
 PLURALS = {"nucleus": "nuclei", "cell": "cells"}
 
 
-def show_error(error: Exception) -> None:
+def show_error(error: Exception | str) -> None:
     typer.echo(f"Error: {printable(str(error))}", err=True)
 
 
@@ -31,8 +33,9 @@ def show_models(cards: list["Card"]) -> None:
         typer.echo(f"{card.name}\n  {card.description}\n  {classes}\n  {card.terms}")
 
 
-def show_result(name: str, result: "Result") -> None:
+def show_result(name: str, result: "Result", note: str = "") -> None:
     from cellstrata.results.folder import OVERVIEW_FILE
+    from cellstrata.results.run_record import unreadable_note
 
     run = result.run
     classes = ", ".join(f"{count:,} {name}" for name, count in run.counts.items())
@@ -43,14 +46,42 @@ def show_result(name: str, result: "Result") -> None:
         result.regions.area.groupby(result.regions["class"]).sum().drop("tissue", errors="ignore")
     )
     layers = [f"{area * run.mpp**2 / 1e6:.3g} mm² {name}" for name, area in areas.items()]
+    damage = unreadable_note(run.unreadable) if run.unreadable else ""
     for line in (
         f"{name}: {found} in {run.analysed_mm2:.3g} mm² of tissue, "
         f"at {run.mpp:.4g} µm/px, in {run.seconds['total']:.1f} s",
-        *(f"  {each}" for each in (classes, ", ".join(layers)) if each),
+        *(f"  {each}" for each in (classes, ", ".join(layers), damage, note) if each),
         f"  Result:  {result.folder}",
         f"  Picture: {result.folder / OVERVIEW_FILE}",
     ):
         typer.echo(printable(line))
+
+
+def show_outcome(outcome: "Outcome") -> None:
+    from cellstrata.results.folder import Result
+
+    if outcome.folder is None:
+        show_error(outcome.error or "")
+        return
+    result, note = Result(outcome.folder, corrected=False), ""
+    if outcome.status == "skipped":
+        note = "Skipped: it was finished earlier, and nothing has changed"
+    elif result.run.resumed_blocks:
+        note = f"Went on after {result.run.resumed_blocks:,} finished blocks"
+    show_result(str(outcome.slide), result, note)
+
+
+def show_outcomes(outcomes: list["Outcome"]) -> None:
+    """Failures come last, where they are seen."""
+    rows = [("status", "slide", "")]
+    for each in sorted(outcomes, key=lambda each: each.status == "failed"):
+        damage = f", {each.unreadable_tiles:,} unreadable tiles" * bool(each.unreadable_tiles)
+        detail = each.error or f"{each.objects:,} objects in {each.folder}{damage}"
+        rows.append((each.status, printable(str(each.slide)), printable(detail)))
+    width = max(len(slide) for _, slide, _ in rows)
+    lines = (f"{status:8} {slide:{width}}  {detail}".rstrip() for status, slide, detail in rows)
+    counts = Counter(each.status for each in outcomes)
+    typer.echo("\n".join(["", *lines, ", ".join(f"{n:,} {name}" for name, n in counts.items())]))
 
 
 @contextmanager

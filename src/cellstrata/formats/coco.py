@@ -11,8 +11,8 @@ from pycocotools import mask as run_length
 
 from cellstrata.formats.label_image import require_in_limit
 from cellstrata.formats.mask_folder import cropped
-from cellstrata.formats.shapes import Shapes, ring_polygon
-from cellstrata.geometry import mask_outline, repaired
+from cellstrata.formats.shapes import Shapes, repaired_in_limits, ring_polygon
+from cellstrata.geometry import mask_outline
 from cellstrata.segmentation import Segmentation
 
 KINDS = {"nucleus": "nucleus", "cell": "cell"}
@@ -54,7 +54,7 @@ def _geometry(annotation: dict[str, Any]) -> shapely.Geometry:
         return shapely.Point(left + width / 2, top + height / 2)
     if isinstance(stored, list):
         parts = np.array([ring_polygon(ring) for ring in stored])
-        return parts[0] if len(parts) == 1 else shapely.union_all(repaired(parts))
+        return parts[0] if len(parts) == 1 else shapely.union_all(repaired_in_limits(parts))
     height, width = stored["size"]
     require_in_limit((height, width))
     if isinstance(stored["counts"], list):

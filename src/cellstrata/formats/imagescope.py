@@ -5,8 +5,14 @@ from xml.etree.ElementTree import Element
 import numpy as np
 import shapely
 
-from cellstrata.formats.shapes import Shapes, ellipse, number, ring_polygon, without_holes
-from cellstrata.geometry import repaired
+from cellstrata.formats.shapes import (
+    Shapes,
+    ellipse,
+    number,
+    repaired_in_limits,
+    ring_polygon,
+    without_holes,
+)
 from cellstrata.segmentation import Segmentation
 
 # Types 3 and 4 are the arrow and the ruler. Some writers name the shape in GeoShape instead.
@@ -18,7 +24,7 @@ def from_imagescope(root: Element) -> Segmentation:
     shapes = Shapes()
     for layer in root.iter("Annotation"):
         regions = list(layer.iter("Region"))
-        drawn = repaired(np.array([_geometry(region) for region in regions], object))
+        drawn = repaired_in_limits(np.array([_geometry(region) for region in regions], object))
         is_negative = np.array([region.get("NegativeROA") == "1" for region in regions], bool)
         holes = list(drawn[is_negative])
         for region, geometry, negative in zip(regions, drawn, is_negative, strict=True):

@@ -22,10 +22,10 @@ from cellstrata.formats.names import same_image
 from cellstrata.formats.points_csv import read_points_csv
 from cellstrata.formats.qupath import compacted, from_geojson
 from cellstrata.formats.shapes import Context
+from cellstrata.formats.tables import require_text_in_limit
 from cellstrata.results.folder import Result, is_result
 from cellstrata.segmentation import Segmentation
 
-MAX_TEXT_BYTES = 10**9
 XML_READERS = {"ASAP_Annotations": from_asap, "Annotations": from_imagescope}
 
 
@@ -85,10 +85,12 @@ def _json(path: Path) -> Any:
             return json.loads(_limited(packed, members[0].file_size), object_hook=compacted)
 
 
-def _limited(file: IO[bytes] | gzip.GzipFile, stated_size: int) -> bytes:
-    text = b"" if stated_size > MAX_TEXT_BYTES else file.read(MAX_TEXT_BYTES + 1)
-    if max(stated_size, len(text)) > MAX_TEXT_BYTES:
-        raise ValueError(f"it holds over {MAX_TEXT_BYTES / 1e9:g} GB of text")
+def _limited(file: IO[bytes] | gzip.GzipFile, stated_size: int) -> bytearray:
+    require_text_in_limit(stated_size)
+    text = bytearray()
+    while part := file.read(2**24):  # a packed file may hold more than it says
+        text += part
+        require_text_in_limit(len(text))
     return text
 
 

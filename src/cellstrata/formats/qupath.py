@@ -7,8 +7,8 @@ import numpy as np
 import shapely
 from shapely.geometry import shape
 
-from cellstrata.formats.shapes import Context, Shapes, built
-from cellstrata.geometry import Array, moved, repaired
+from cellstrata.formats.shapes import Context, Shapes, built, repaired_in_limits
+from cellstrata.geometry import Array, moved
 from cellstrata.segmentation import OUR_ID, TISSUE, Segmentation, region_table
 
 KIND_OF_TYPE = {"detection": "object", "cell": "cell", "tile": "tile"}
@@ -41,7 +41,7 @@ def from_geojson(document: Any, context: Context) -> Segmentation:
     drawn = layers.segmentation(context.scan_origin).objects
     result.regions = region_table(drawn.geometry.to_numpy(), drawn["class"].to_numpy())
     if analysed:
-        area = shapely.union_all(repaired(built(analysed)))
+        area = shapely.union_all(repaired_in_limits(built(analysed)))
         result.coverage = moved(area, offset=context.scan_origin)
     return result
 

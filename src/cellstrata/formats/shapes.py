@@ -12,6 +12,7 @@ import numpy as np
 import shapely
 
 from cellstrata.geometry import Array, Geometries, Point, moved, polygonal, repaired
+from cellstrata.limits import MAX_CROSSINGS, MAX_VERTICES
 from cellstrata.segmentation import Segmentation, object_table, renumbered
 
 LabelValues = Literal["auto", "ids", "binary", "classes"]
@@ -61,7 +62,7 @@ class Shapes:
         geometries = built(self.geometries)
         if not (np.abs(shapely.get_coordinates(geometries)) < MAX_COORDINATE).all():
             raise ValueError("a coordinate is missing or absurdly large")
-        geometries = repaired(moved(geometries, offset=offset))
+        geometries = repaired_in_limits(moved(geometries, offset=offset))
         types = shapely.get_type_id(geometries)
         for index in np.flatnonzero(types == shapely.GeometryType.GEOMETRYCOLLECTION):
             geometries[index] = polygonal(geometries[index])
@@ -73,6 +74,29 @@ class Shapes:
         table = table.loc[rows].set_geometry(geometries)
         table["id"] = np.where(table["id"].duplicated(), -2 - np.arange(len(table)), table["id"])
         return Segmentation(renumbered(table[~shapely.is_empty(geometries)]), size=size)
+
+
+def repaired_in_limits(shapes: Geometries) -> Geometries:
+    """Repairing takes time and memory for each crossing, and a scribble has millions."""
+    vertices = shapely.get_num_coordinates(shapes)
+    if vertices.max(initial=0) > MAX_VERTICES:
+        raise ValueError(f"a shape has over {MAX_VERTICES:,} vertices")
+    intricate = shapes[vertices * (vertices / 2) > MAX_CROSSINGS]
+    if any(map(_is_scribble, intricate[~shapely.is_valid(intricate)])):
+        raise ValueError(f"an outline crosses itself over {MAX_CROSSINGS:,} times")
+    return repaired(shapes)
+
+
+def _is_scribble(shape: shapely.Geometry) -> bool:
+    rings = shapely.get_rings(shapely.get_parts(shapely.get_parts(shape)))
+    corners, ring = shapely.get_coordinates(rings, return_index=True)
+    edges = shapely.linestrings(np.stack([corners[:-1], corners[1:]], 1)[ring[:-1] == ring[1:]])
+    tree, step, count = shapely.STRtree(edges), 16, 0
+    for start in range(0, len(edges), step):
+        count += tree.query(edges[start : start + step], "crosses").shape[1]
+        if count > 2 * MAX_CROSSINGS:  # each is met from both of its edges
+            return True
+    return False
 
 
 def built(shapes: list[shapely.Geometry | Array]) -> Geometries:

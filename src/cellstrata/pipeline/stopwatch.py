@@ -11,16 +11,20 @@ class Stopwatch:
 
     def __init__(self) -> None:
         self._start = time.perf_counter()
-        self._seconds: dict[str, float] = {}
+        self.stages: dict[str, float] = {}
         self._lock = threading.Lock()
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
         start = time.perf_counter()
         yield
+        self.add({name: time.perf_counter() - start})
+
+    def add(self, stages: dict[str, float]) -> None:
         with self._lock:
-            self._seconds[name] = self._seconds.get(name, 0) + time.perf_counter() - start
+            for name, seconds in stages.items():
+                self.stages[name] = self.stages.get(name, 0) + seconds
 
     def seconds(self) -> dict[str, float]:
-        stages = {**self._seconds, "total": time.perf_counter() - self._start}
+        stages = {**self.stages, "total": time.perf_counter() - self._start}
         return {name: round(value, 3) for name, value in stages.items()}

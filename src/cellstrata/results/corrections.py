@@ -72,6 +72,13 @@ class Corrections:
                 journal.execute("DELETE FROM edits WHERE undone")
                 journal.execute("INSERT INTO edits (rows) VALUES (?)", [_text(edit)])
 
+    def exist(self) -> bool:
+        """Waits for an edit that is being made. One that was refused leaves an empty file."""
+        if self.path.exists() and not self.path.stat().st_size:
+            with self._opened("IMMEDIATE") as journal:
+                journal.rollback()
+        return self.path.exists() and self.path.stat().st_size > 0
+
     def undo(self) -> None:
         self._flip("SELECT max(number) FROM edits WHERE NOT undone")
 

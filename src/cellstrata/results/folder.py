@@ -5,7 +5,7 @@ import itertools
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -14,12 +14,12 @@ import pandas as pd
 import shapely
 
 from cellstrata.errors import CellstrataError, reading
-from cellstrata.files import replacing
+from cellstrata.files import flush_to_disk, replacing
 from cellstrata.geometry import polygonal
 from cellstrata.results.corrected import corrected_objects, corrected_regions
 from cellstrata.results.corrections import CORRECTIONS_FILE, Corrections, State
-from cellstrata.results.geoparquet import joined, read_tables
-from cellstrata.results.run_record import RUN_FILE, read_run
+from cellstrata.results.geoparquet import joined, read_tables, require_whole
+from cellstrata.results.run_record import RUN_FILE, RunRecord, read_run
 from cellstrata.segmentation import Segmentation, measure_names, object_table, region_table
 
 OBJECTS_FILE = "objects.parquet"
@@ -27,6 +27,8 @@ REGIONS_FILE = "regions.parquet"
 COVERAGE_FILE = "coverage.parquet"
 MEASURES_FILE = "measures.parquet"
 OVERVIEW_FILE = "overview.png"
+# The record of a result whose files are being replaced. Such a folder does not pass for a result.
+WITHDRAWN_FILE = ".withdrawn.json"
 OWN_FILES = (
     RUN_FILE,
     OBJECTS_FILE,
@@ -132,24 +134,24 @@ def draft_folder(out: Path) -> Iterator[Path]:
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def publish(draft: Path, stem: str) -> Path:
-    """Name the draft `stem`, or `stem-2` and so on where that is taken.
+def publish(draft: Path, out: Path, stem: str) -> Path:
+    """Name the draft `out/stem`, or `stem-2` and so on where that is taken.
 
     It replaces an earlier result of the same slide, unless that has been corrected, and leaves
     that folder's other files.
     """
-    source = read_run(draft).slide.source
+    source, files = read_run(draft).slide.source, list(draft.iterdir())
+    for path in files:
+        flush_to_disk(path)
     for number in itertools.count(1):
-        folder = draft.parent / (stem if number == 1 else f"{stem}-{number}")
-        # An edit that was refused leaves an empty journal.
-        has_edits = any(each.stat().st_size for each in folder.glob(CORRECTIONS_FILE))
-        if _source_of(folder) == source and not has_edits:
-            # Without its record, a half-replaced folder does not pass for a result.
-            (folder / RUN_FILE).unlink()
+        folder = out / (stem if number == 1 else f"{stem}-{number}")
+        earlier = _run_of(folder) or _run_of(folder, WITHDRAWN_FILE)
+        if earlier and earlier.slide.source == source and _withdraw(folder):
             for name in (COVERAGE_FILE, MEASURES_FILE):
                 (folder / name).unlink(missing_ok=True)
-            for path in sorted(draft.iterdir(), key=lambda each: each.name == RUN_FILE):
+            for path in sorted(files, key=lambda each: each.name == RUN_FILE):
                 path.replace(folder / path.name)
+            (folder / WITHDRAWN_FILE).unlink()
             break
         try:
             if not folder.is_file():
@@ -161,15 +163,42 @@ def publish(draft: Path, stem: str) -> Path:
     return folder
 
 
+def _withdraw(folder: Path) -> bool:
+    """Unless it has been corrected. Once it is withdrawn, no edit can begin."""
+    record, withdrawn, corrections = folder / RUN_FILE, folder / WITHDRAWN_FILE, Corrections(folder)
+    if record.exists() and not corrections.exist():
+        record.replace(withdrawn)
+    if not corrections.exist():
+        return True
+    if not record.exists():  # an edit came in between
+        withdrawn.replace(record)
+    return False
+
+
 def result_of(slide: Path, out: Path) -> Path | None:
     """The first result of this slide in `out`."""
     slide = slide.resolve()
-    named = sorted(out.glob(f"{glob.escape(slide.name if slide.is_dir() else slide.stem)}*"))
-    return next((each for each in named if _source_of(each) == str(slide)), None)
+    named = _named(out, slide.name if slide.is_dir() else slide.stem)
+    return next((folder for folder, run in named if run.slide.source == str(slide)), None)
 
 
-def _source_of(folder: Path) -> str | None:
+def finished_result(out: Path, stem: str, fingerprint: str) -> Result | None:
+    for folder, run in _named(out, stem):
+        if run.fingerprint == fingerprint and (folder / OVERVIEW_FILE).exists():
+            with suppress(CellstrataError):  # one that has lost a table is made again
+                require_whole(folder / OBJECTS_FILE)
+                return Result(folder)
+    return None
+
+
+def _named(out: Path, stem: str) -> Iterator[tuple[Path, RunRecord]]:
+    for folder in sorted(out.glob(f"{glob.escape(stem)}*")):
+        if run := _run_of(folder):
+            yield folder, run
+
+
+def _run_of(folder: Path, name: str = RUN_FILE) -> RunRecord | None:
     try:
-        return read_run(folder).slide.source
+        return read_run(folder, name)
     except CellstrataError:
         return None

@@ -48,6 +48,12 @@ def read_tables(path: Path) -> Iterator[geopandas.GeoDataFrame]:
             yield geopandas.GeoDataFrame(table)
 
 
+def require_whole(path: Path) -> None:
+    """Its index comes last, so a file that was cut short has none."""
+    with reading(path, "a table", "segment the slide again"), path.open("rb") as file:
+        parquet.read_metadata(file)
+
+
 def joined(
     tables: Iterable[geopandas.GeoDataFrame], like: geopandas.GeoDataFrame
 ) -> geopandas.GeoDataFrame:

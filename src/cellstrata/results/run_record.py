@@ -1,6 +1,7 @@
 """`run.json`: what was run on what."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -33,6 +34,7 @@ class Settings(BaseModel):
     workers: int
     roi: str | None
     points: str | None = None
+    device: str = "cpu"
 
 
 class RunRecord(BaseModel):
@@ -48,10 +50,21 @@ class RunRecord(BaseModel):
     counts: dict[str, int]
     kinds: dict[str, int] = {}
     seconds: dict[str, float]
+    unreadable: list[tuple[int, int, int, int]] = []
+    """The tiles that could not be decoded, as left, top, right and bottom."""
+    resumed_blocks: int = 0
+    fingerprint: str | None = None
+    """Of the slide's files, the model and the settings."""
 
     @property
     def covers_all_tissue(self) -> bool:
         return self.settings.roi is None and self.analysed_mm2 > 0
+
+
+def unreadable_note(boxes: Sequence[tuple[int, int, int, int]]) -> str:
+    places = "; ".join(f"x {x}–{right}, y {y}–{bottom}" for x, y, right, bottom in boxes[:3])
+    more = f"; and {len(boxes) - 3} more" * (len(boxes) > 3)
+    return f"Unreadable tiles are left out of the analysed area: {places}{more}"
 
 
 def write_run(folder: Path, run: RunRecord) -> None:
@@ -59,8 +72,8 @@ def write_run(folder: Path, run: RunRecord) -> None:
     (folder / RUN_FILE).write_text(json.dumps(run.model_dump(), indent=2) + "\n")
 
 
-def read_run(folder: Path) -> RunRecord:
-    path = folder / RUN_FILE
+def read_run(folder: Path, name: str = RUN_FILE) -> RunRecord:
+    path = folder / name
     if folder.exists() and not path.is_file():
         raise CellstrataError(
             f"{folder} is not a result; give the folder of one slide, which holds {RUN_FILE}."

@@ -11,6 +11,7 @@ from cellstrata.geometry import Array, Box, Point
 from cellstrata.slides.colour import to_rgb, white_level
 from cellstrata.slides.source import (
     MAX_UNTILED_PIXELS,
+    OnDamage,
     UnusableSlideError,
     pyramid,
     too_large_untiled,
@@ -33,7 +34,7 @@ class ArraySource:
         self.scanned = Box(0, 0, shape[1], shape[0])
         self.mpp = mpp
 
-    def read(self, level: int, box: Box) -> Array:
+    def read(self, level: int, box: Box, on_damage: OnDamage) -> Array:
         return to_rgb(self._samples[box.slices()], self._white)
 
     def close(self) -> None:

@@ -5,7 +5,7 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -15,9 +15,10 @@ from tifffile import COMPRESSION
 
 from cellstrata.errors import CellstrataError, reading
 from cellstrata.geometry import Array, Box, Point
+from cellstrata.limits import MAX_SLIDE_SIDE_MM
 from cellstrata.slides.memory_source import ArraySource, open_picture
 from cellstrata.slides.openslide_source import OpenSlideSource, open_dicom_folder
-from cellstrata.slides.source import Source, UnusableSlideError
+from cellstrata.slides.source import OnDamage, Source, UnusableSlideError
 from cellstrata.slides.tiff_source import SIGNATURES, TiffSource
 
 SlideInput = str | os.PathLike[str] | Array
@@ -35,6 +36,7 @@ class Slide:
     """The absolute path, or the hash of an array."""
     mpp_xy: Point
     mpp_source: Literal["file", "user"]
+    on_damage: OnDamage = None
 
     @property
     def label(self) -> str:
@@ -59,9 +61,18 @@ class Slide:
     def scan_origin(self) -> Point:
         return self.source.scanned[:2]
 
+    def tolerant(self, on_damage: OnDamage = lambda box: None) -> "Slide":
+        """Reads glass for a tile that cannot be decoded, and tells its box at full resolution."""
+        return replace(self, on_damage=on_damage)
+
     def read(self, level: int, box: Box) -> Array:
+        def report(tile: Box) -> None:
+            assert self.on_damage
+            corners = np.multiply(tile, self.source.levels[level].downsample)
+            self.on_damage(Box.around(*corners).within(Box(0, 0, *self.size)))
+
         with _reading(self.path):
-            return self.source.read(level, box)
+            return self.source.read(level, box, report if self.on_damage else None)
 
 
 @contextmanager
@@ -70,6 +81,11 @@ def open_slide(image: SlideInput, mpp: float | None = None) -> Iterator[Slide]:
     path = Path(image) if isinstance(image, str | os.PathLike) else None
     with _opened(image, path) as (source, identity):
         mpp_xy = checked_pixel_size(path, source.mpp, mpp)
+        if (side := max(np.multiply(source.levels[0][:2], mpp_xy)) / 1000) > MAX_SLIDE_SIDE_MM:
+            raise CellstrataError(
+                f"{_label(path)} would be {side:.0f} mm long, over the limit of "
+                f"{MAX_SLIDE_SIDE_MM} mm; give the true µm per pixel with --mpp, or crop it."
+            )
         yield Slide(source, path, identity, mpp_xy, "file" if mpp is None else "user")
 
 
@@ -114,7 +130,7 @@ def _reading(path: Path | None) -> AbstractContextManager[None]:
     if path is None:
         return nullcontext()
     cure = "it may be truncated or damaged, so copy it again"
-    return reading(path, "an image", cure, let_through=UnusableSlideError)
+    return reading(path, "an image", cure, let_through=(UnusableSlideError, CellstrataError))
 
 
 def _open_source(path: Path) -> Source:

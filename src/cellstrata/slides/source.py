@@ -6,8 +6,13 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from cellstrata.geometry import Array, Box, Point
+from cellstrata.limits import MAX_SLIDE_PIXELS, MAX_SLIDE_SIDE_PX
+from cellstrata.slides.colour import GLASS
 
 MAX_UNTILED_PIXELS = 150_000_000
+
+OnDamage = Callable[[Box], None] | None
+"""Is told of a tile that cannot be decoded, which then reads as glass. None makes it an error."""
 
 
 class UnusableSlideError(Exception):
@@ -28,7 +33,7 @@ class Source(Protocol):
     scanned: Box
     """The part of the full resolution that the scanner covered."""
 
-    def read(self, level: int, box: Box) -> Array:
+    def read(self, level: int, box: Box, on_damage: OnDamage) -> Array:
         """8-bit RGB of a box that lies within the level. Safe to call from many threads."""
 
     def close(self) -> None: ...
@@ -51,7 +56,10 @@ def pyramid(sizes: list[tuple[int, int]]) -> list[Level]:
 
 
 def assembled(
-    box: Box, tile_size: tuple[int, int], read_tile: Callable[[int, int], Array]
+    box: Box,
+    tile_size: tuple[int, int],
+    read_tile: Callable[[int, int], Array],
+    on_damage: OnDamage,
 ) -> Array:
     """A box's pixels, from the tiles that `read_tile(column, row)` gives."""
     width, height = tile_size
@@ -60,8 +68,23 @@ def assembled(
         for column in range(box.left // width, -(-box.right // width)):
             tile = Box(column * width, row * height, (column + 1) * width, (row + 1) * height)
             part = tile.within(box)
-            pixels[part.slices(box[:2])] = read_tile(column, row)[part.slices(tile[:2])]
+            try:
+                pixels[part.slices(box[:2])] = read_tile(column, row)[part.slices(tile[:2])]
+            except Exception as error:
+                # A failing drive or a lack of memory says nothing about the tile.
+                if on_damage is None or isinstance(error, OSError | MemoryError):
+                    raise
+                pixels[part.slices(box[:2])] = GLASS
+                on_damage(tile)
     return pixels
+
+
+def require_size_in_limit(width: int, height: int) -> None:
+    if max(width, height) > MAX_SLIDE_SIDE_PX or width * height > MAX_SLIDE_PIXELS:
+        raise UnusableSlideError(
+            f"is {width:,} × {height:,} px, over the limit of {MAX_SLIDE_SIDE_PX:,} px a side and "
+            f"{MAX_SLIDE_PIXELS // 10**9} gigapixels; crop it."
+        )
 
 
 def too_large_untiled() -> UnusableSlideError:

@@ -1,8 +1,10 @@
 """TIFF, OME-TIFF and JPEG-compressed SVS, decoded tile by tile. This is faster than OpenSlide."""
 
 import math
+import threading
 from collections.abc import Iterator
-from functools import lru_cache
+from contextlib import nullcontext
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Literal, cast
 
@@ -13,9 +15,11 @@ from cellstrata.geometry import Array, Box
 from cellstrata.slides.colour import GLASS, to_rgb, white_level
 from cellstrata.slides.source import (
     MAX_UNTILED_PIXELS,
+    OnDamage,
     UnusableSlideError,
     assembled,
     pyramid,
+    require_size_in_limit,
     too_large_untiled,
 )
 from cellstrata.slides.tiff_metadata import pixel_size, size_of, slide_levels
@@ -24,13 +28,14 @@ SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 # Neighbouring blocks share a few tiles, but all the strips of their rows.
 TILE_CACHE_BYTES = 48_000_000
 STRIP_CACHE_BYTES = 300_000_000
+LARGE_TILE_PIXELS = 16_000_000
 PLAIN_ROWS = 32
 WHITE_SAMPLE_PIXELS = 4_000_000
 
 
 class TiffSource:
     def __init__(self, path: Path) -> None:
-        self._tiff = TiffFile(path)
+        self._tiff, self._one_at_a_time = TiffFile(path), threading.Lock()
         try:
             self._open_levels()
         except BaseException:
@@ -42,6 +47,7 @@ class TiffSource:
             raise _truncated()
         self._tiff.filehandle.set_lock(True)
         series = slide_levels(self._tiff)
+        require_size_in_limit(*size_of(series[0]))
         self._levels = [_TiffLevel(level) for level in series]
         self._white = self._levels[-1].white_level()
         self.compression = series[0].keyframe.compression
@@ -52,9 +58,11 @@ class TiffSource:
         budget = TILE_CACHE_BYTES if series[0].keyframe.is_tiled else STRIP_CACHE_BYTES
         self._tile = lru_cache(max(1, budget // (3 * width * height)))(self._decode)
 
-    def read(self, level: int, box: Box) -> Array:
+    def read(self, level: int, box: Box, on_damage: OnDamage) -> Array:
         tile_size = self._levels[level].tile_size
-        return assembled(box, tile_size, lambda column, row: self._tile(level, column, row))
+        # Threads that each decoded the same huge strip would each hold a copy of it.
+        with self._one_at_a_time if math.prod(tile_size) > LARGE_TILE_PIXELS else nullcontext():
+            return assembled(box, tile_size, partial(self._tile, level), on_damage)
 
     def _decode(self, level: int, column: int, row: int) -> Array:
         tiles = self._levels[level]
@@ -80,7 +88,8 @@ class _TiffLevel:
         self.tile_size = (key.tilewidth, key.tilelength) if key.is_tiled else (width, rows)
         self.columns = -(-width // self.tile_size[0])
         self._count = self.columns * -(-height // self.tile_size[1])
-        if math.prod(self.tile_size) > MAX_UNTILED_PIXELS:
+        # Deep samples count as several pixels.
+        if math.prod(self.tile_size) * max(1, key.bitspersample // 8) > MAX_UNTILED_PIXELS:
             raise too_large_untiled()
         # Grey, RGB and palette are 0 to 3. Only the JPEG decoder converts YCbCr.
         is_jpeg = key.compression in (COMPRESSION.JPEG, COMPRESSION.OJPEG)

@@ -131,7 +131,7 @@ def lasso(session: Opened, ring: Annotated[Ring, Body()], hidden: Hidden) -> dic
 @routes.post("/{number}/edit")
 def edit(session: Opened, wanted: Annotated[AnyRequest, Body()]) -> dict[str, Any]:
     with session.lock:
-        session.journal().add(lambda state: wanted.edit(session, session.snapshot_of(state)))
+        session.add(lambda now: wanted.edit(session, now))
         return describing.legend(session)
 
 

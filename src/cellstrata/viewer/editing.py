@@ -140,7 +140,7 @@ class Segment(Request):
             found = found[~(is_there & (found["kind"] == kind).to_numpy(bool))]
         return {
             "objects": _rows(renumbered(found, now.objects.last_id + 1)),
-            "segmented": {_next_id(now, "segmented"): Row(snapped(np.array([area]))[0])},
+            "segmented": {_next_id(now, "segmented"): Row(snapped(np.array([run.coverage]))[0])},
         }
 
 

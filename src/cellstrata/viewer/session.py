@@ -1,11 +1,12 @@
 """One open slide, with its result as it stands."""
 
 import threading
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import geopandas
 import shapely
@@ -20,9 +21,9 @@ from cellstrata.pipeline.clicks import Clicker
 from cellstrata.pipeline.stopwatch import Stopwatch
 from cellstrata.results import folder
 from cellstrata.results.corrected import corrected_regions
-from cellstrata.results.corrections import Corrections, State
+from cellstrata.results.corrections import Corrections, Edit, State
 from cellstrata.results.run_record import Settings
-from cellstrata.segmentation import region_table
+from cellstrata.segmentation import Segmentation, object_table, region_table
 from cellstrata.slides.slide import open_slide
 from cellstrata.slides.thumbnail import read_thumbnail
 from cellstrata.slides.tissue import find_tissue, mask_mpp
@@ -63,6 +64,8 @@ class Session:
         if image is None or not image.exists():
             raise CellstrataError(f"The slide of {path} is not where it was; give it with --image.")
         self.slide = self._open.enter_context(open_slide(image, mpp))
+        if result and result.run.unreadable:
+            self.slide = self.slide.tolerant()
         if result and result.size != self.slide.size:
             raise CellstrataError(
                 f"{image} has another size than {place} had; give the right --image."
@@ -105,6 +108,14 @@ class Session:
     def own_regions(self) -> geopandas.GeoDataFrame:
         return self.result.regions if self.result else region_table()
 
+    def add(self, make: Callable[[Snapshot], Edit]) -> None:
+        def checked(state: State) -> Edit:
+            # A run that replaces the result waits for this edit, or has withdrawn the result.
+            cast(folder.Result, self.result).require_unreplaced()
+            return make(self.snapshot_of(state))
+
+        self.journal().add(checked)
+
     def journal(self) -> Corrections:
         """To write in. A slide without a result gets an empty one."""
         with self.lock:
@@ -122,8 +133,7 @@ class Session:
         settings = Settings(block_size=0, workers=0, roi=None)
         origin = Origin(slide, self.model, shapely.MultiPolygon(), settings, Stopwatch())
         overview = Overview(slide, read_thumbnail(slide, overview_mpp(slide)))
-        with writing(out), folder.draft_folder(out) as draft:
-            return origin.store(draft, [], region_table(), overview).folder
+        return origin.store(out, Segmentation(object_table()), overview).folder
 
     @cached_property
     def model(self) -> OnnxModel:

@@ -1,0 +1,231 @@
+"""A loaded model with its workers, which takes one slide after another."""
+
+import hashlib
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import NamedTuple, cast
+
+import geopandas
+import shapely
+
+from cellstrata.api.cluster import Cluster, SharedModel, SharedSlide
+from cellstrata.api.devices import chosen_device, load_model
+from cellstrata.api.models import found_model
+from cellstrata.api.paired import paired_file
+from cellstrata.api.settings import AnyPath
+from cellstrata.api.storing import Draft, Origin
+from cellstrata.drawing.overview import Overview, overview_mpp
+from cellstrata.errors import CellstrataError, writing
+from cellstrata.formats.shapes import Context
+from cellstrata.geometry import polygonal
+from cellstrata.limits import BLOCK_SIZE_RANGE
+from cellstrata.methods.layers import LayerSettings
+from cellstrata.models.model import SHIPPED, OnnxModel
+from cellstrata.pipeline.regions import with_layers
+from cellstrata.pipeline.run import Executor, Job, Progress, Run
+from cellstrata.pipeline.stopwatch import Stopwatch
+from cellstrata.results.folder import Result, finished_result
+from cellstrata.results.geoparquet import joined
+from cellstrata.results.run_record import Settings, unreadable_note
+from cellstrata.results.scratch import Scratch, locked_scratch
+from cellstrata.segmentation import NO_LAYERS, Segmentation, object_table
+from cellstrata.slides.damage import Damage
+from cellstrata.slides.signature import signature
+from cellstrata.slides.slide import Slide, SlideInput, open_slide
+from cellstrata.slides.thumbnail import read_thumbnail
+from cellstrata.slides.tissue import MAX_HOLE_UM2, MAX_LUMEN_UM2, find_tissue, mask_mpp
+from cellstrata.workers import Workers, allowed_cores, start_workers
+
+MAX_BLOCKS_FEEDING_A_GPU = 16
+
+
+class Wanted(NamedTuple):
+    image: SlideInput
+    mpp: float | None
+    roi: AnyPath | None
+
+
+class Stored(NamedTuple):
+    result: Result
+    was_finished: bool
+
+
+class _Subject(NamedTuple):
+    """An open slide, and the part of it that is wanted."""
+
+    slide: Slide
+    signature: str
+    roi_file: Path | None
+    roi: shapely.Geometry | None
+    stopwatch: Stopwatch
+
+
+@dataclass(frozen=True)
+class Segmenter:
+    model: OnnxModel
+    shared: SharedModel
+    workers: Workers
+    block_size: int
+    cluster: Cluster | None
+
+    def in_memory(self, wanted: Wanted, progress: Progress | None) -> Segmentation:
+        with _opened(wanted) as subject:
+            run, origin, _ = self._start(subject, progress, None)
+            objects, regions = joined(run.objects(), object_table()), run.regions()
+            origin = _ended(origin, run)
+            if origin.unreadable:  # there is no run.json to hold them
+                note = unreadable_note(origin.unreadable)
+                warnings.warn(f"{subject.slide.label}: {note}", stacklevel=3)
+            return origin.in_memory(self._placed(objects, regions), regions)
+
+    def stored(
+        self, wanted: Wanted, out: Path, progress: Progress | None, wait: bool = True
+    ) -> Stored:
+        """Without `wait`, raises BusyError if another run is at work on the slide."""
+        with _opened(wanted) as subject, writing(out):
+            slide, fingerprint = subject.slide, self._fingerprint(subject)
+            with locked_scratch(out, slide.identity, fingerprint, wait) as scratch:
+                finished = finished_result(out, slide.stem, fingerprint)
+                result = finished or self._store(subject, out, fingerprint, progress, scratch)
+                scratch.remove_blocks()
+            return Stored(result, finished is not None)
+
+    def _store(
+        self,
+        subject: _Subject,
+        out: Path,
+        fingerprint: str,
+        progress: Progress | None,
+        scratch: Scratch,
+    ) -> Result:
+        scratch.start()
+        run, origin, overview = self._start(subject, progress, scratch)
+        draft = Draft(scratch.draft, out, overview, subject.stopwatch)
+        if self.model.card.layer_names:
+            # An object's layer is known only once all blocks are joined.
+            run.finish_blocks()
+            regions = run.regions()
+            draft.write_regions(regions, run.coverage)
+            draft.write_objects(self._placed(table, regions) for table in run.objects())
+        else:
+            draft.write_objects(run.objects())
+            draft.write_regions(run.regions())
+        if signature(subject.slide) != subject.signature:
+            raise CellstrataError(
+                f"{subject.slide.label} changed while it was read; give the same command again."
+            )
+        return draft.publish(replace(_ended(origin, run), fingerprint=fingerprint))
+
+    def _start(
+        self, subject: _Subject, progress: Progress | None, scratch: Scratch | None
+    ) -> tuple[Run, Origin, Overview]:
+        slide, stopwatch, damage = subject.slide, subject.stopwatch, Damage(subject.slide)
+        executor = self._executor(subject)
+        with stopwatch.stage("tissue"):
+            mpp = min(mask_mpp(slide), overview_mpp(slide))
+            thumbnail = read_thumbnail(damage.slide, mpp, self.workers.map)
+            damage.require_most_of(shapely.box(*slide.source.scanned))
+            has_layers = set(self.model.card.layer_names) - set(NO_LAYERS)
+            tissue = find_tissue(slide, thumbnail, MAX_LUMEN_UM2 if has_layers else MAX_HOLE_UM2)
+            coverage = damage.cut_from(
+                tissue if subject.roi is None else polygonal(tissue & subject.roi)
+            )
+        job = Job(slide, self.model, coverage, self.block_size, stopwatch)
+        settings = Settings(
+            block_size=self.block_size,
+            workers=self.workers.cores,
+            roi=str(subject.roi_file.resolve()) if subject.roi_file else None,
+            device=self.shared.device,
+        )
+        origin = Origin(slide, self.model, coverage, settings, stopwatch, damage.boxes)
+        return Run(job, executor, progress, scratch), origin, Overview(slide, thumbnail)
+
+    def _executor(self, subject: _Subject) -> Workers | Executor:
+        slide = subject.slide
+        if self.cluster is None:
+            return self.workers
+        if slide.path is None:
+            raise CellstrataError("Workers cannot read an array; save it on shared storage.")
+        mpp = slide.mpp_xy[0] if slide.mpp_source == "user" else None
+        shared = SharedSlide(slide.identity, mpp, subject.signature)
+        return partial(self.cluster.map, shared, self.shared)
+
+    def _fingerprint(self, subject: _Subject) -> str:
+        """Of all that the tables depend on."""
+        shared, roi = self.shared, subject.roi
+        parts = (
+            (subject.signature, subject.slide.mpp_xy, None if roi is None else roi.wkb_hex),
+            (shared.sha256, shared.device, shared.version, self.block_size),
+        )
+        return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+    def _placed(
+        self, objects: geopandas.GeoDataFrame, regions: geopandas.GeoDataFrame
+    ) -> geopandas.GeoDataFrame:
+        card = self.model.card
+        if not card.layer_names:
+            return objects
+        return with_layers(objects, regions, cast(LayerSettings, card.settings))
+
+
+@contextmanager
+def start_segmenter(
+    model: AnyPath, workers: int | None, block_size: int, device: str, scheduler: str | None
+) -> Iterator[Segmenter]:
+    _check_settings(workers, block_size)
+    folder = found_model(model)
+    with ExitStack() as stack:
+        cluster = stack.enter_context(closing(Cluster(scheduler))) if scheduler else None
+        device = cluster.device(device) if cluster else chosen_device(device)
+        own_device = "cpu" if cluster else device
+        if own_device != "cpu":  # every core reads and decodes, so that the card stays busy
+            workers = workers or min(allowed_cores(), MAX_BLOCKS_FEEDING_A_GPU)
+        pool = stack.enter_context(start_workers(workers))
+        loaded = load_model(folder, own_device, pool.spare_cores)
+        place = folder.name if folder.parent == SHIPPED else str(folder.resolve())
+        shared = SharedModel(place, loaded.sha256, device, version("cellstrata"))
+        yield Segmenter(loaded, shared, pool, block_size, cluster)
+
+
+def _check_settings(workers: int | None, block_size: int) -> None:
+    low, high = BLOCK_SIZE_RANGE
+    if workers is not None and workers < 1:
+        raise CellstrataError(f"{workers} workers cannot work; give --workers 1 or more.")
+    if not low <= block_size <= high:
+        raise CellstrataError(
+            f"A block cannot be {block_size} px wide; give a --block-size from {low} to {high}."
+        )
+
+
+@contextmanager
+def _opened(wanted: Wanted) -> Iterator[_Subject]:
+    stopwatch = Stopwatch()
+    with open_slide(wanted.image, wanted.mpp) as slide:
+        name = slide.path.name if slide.path and slide.path.is_file() else slide.stem
+        roi_file = None if wanted.roi is None else paired_file(Path(wanted.roi), name)
+        roi = None if roi_file is None else _roi_area(roi_file, slide)
+        yield _Subject(slide, signature(slide), roi_file, roi, stopwatch)
+
+
+def _roi_area(path: Path, slide: Slide) -> shapely.Geometry:
+    from cellstrata.formats.labels import read_area  # the readers take 0.5 s to import
+
+    area = read_area(path, Context(slide.stem, slide.mpp, slide.scan_origin))
+    if not area.intersection(shapely.box(0, 0, *slide.size)).area:
+        raise CellstrataError(
+            f"{path} lies outside {slide.label}; draw it on that slide, in full-resolution pixels."
+        )
+    return area
+
+
+def _ended(origin: Origin, run: Run) -> Origin:
+    """With what is known only once the blocks are through."""
+    unreadable = sorted({*origin.unreadable, *run.damage.boxes})
+    return replace(
+        origin, coverage=run.coverage, unreadable=unreadable, resumed_blocks=run.resumed_blocks
+    )

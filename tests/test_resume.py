@@ -1,0 +1,222 @@
+"""Nothing finished is lost, and nothing half done looks finished."""
+
+import errno
+import os
+import resource
+import shutil
+import signal
+import sqlite3
+import subprocess
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+import shapely
+import tifffile
+from helpers import COMMAND, assert_same_tables, per_cm, write_geojson
+from hypothesis import given
+from hypothesis import strategies as st
+
+import cellstrata
+from cellstrata.geometry import Box, snapped
+from cellstrata.models.model import SHIPPED, OnnxModel
+from cellstrata.pipeline.packing import Found, packed, unpacked
+from cellstrata.results.corrections import Corrections
+from cellstrata.segmentation import object_table
+
+BLOCKS = {"block_size": 128, "workers": 1}
+
+
+def write_slide(path, pixels):
+    tifffile.imwrite(path, pixels, tile=(64, 64), **per_cm(0.5))
+    return path
+
+
+@pytest.fixture
+def slide(micrograph, tmp_path):
+    """Of nine blocks."""
+    return write_slide(tmp_path / "a.tif", micrograph)
+
+
+@pytest.fixture
+def predictions(monkeypatch):
+    calls, predict = [], OnnxModel.predict
+    monkeypatch.setattr(OnnxModel, "predict", lambda *args: calls.append(1) or predict(*args))
+    return calls
+
+
+def interrupted(slide, out, **options):
+    def stop(share):
+        if share > 0.5:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        cellstrata.segment(slide, out, progress=stop, **BLOCKS | options)
+    assert not list(out.glob("[!.]*"))
+    return list(out.glob(".partial-*/*/*"))
+
+
+@pytest.mark.parametrize("model", ["nuclei", "colon", "cytology"])
+def test_a_run_goes_on_and_a_finished_one_is_skipped(model, slide, tmp_path, predictions):
+    out = tmp_path / "out"
+    unbroken = cellstrata.segment(slide, tmp_path / "unbroken", model=model, **BLOCKS)
+    whole_run, finished = len(predictions), interrupted(slide, out, model=model)
+    predictions.clear()
+    result = cellstrata.segment(slide, out, model=model, block_size=128, workers=2)
+    assert 0 < len(predictions) < whole_run
+    assert result.run.resumed_blocks == len(finished) > 2
+    assert_same_tables(result.folder, unbroken.folder)
+    assert list(out.iterdir()) == [result.folder]
+
+    predictions.clear()
+    assert cellstrata.segment(slide, out, model=model, **BLOCKS).run == result.run
+    assert not predictions
+
+
+def test_a_block_file_that_was_damaged_is_made_again(slide, tmp_path):
+    for number, path in enumerate(interrupted(slide, tmp_path / "out")):
+        stored = bytearray(path.read_bytes())
+        stored[len(stored) // 2] ^= 255
+        path.write_bytes(stored[: len(stored) >> number % 2])
+    folders = (
+        cellstrata.segment(slide, tmp_path / name, **BLOCKS).folder for name in ("out", "unbroken")
+    )
+    assert_same_tables(*folders)
+
+
+@pytest.mark.parametrize("is_finished", [False, True])
+@pytest.mark.parametrize("change", ["slide", "model", "roi", "mpp", "block_size"])
+def test_a_change_is_never_mixed_in(change, is_finished, slide, micrograph, tmp_path):
+    out, roi = tmp_path / "out", write_geojson(tmp_path / "roi.json", shapely.box(0, 0, 300, 320))
+    options = BLOCKS | {"roi": roi, "model": shutil.copytree(SHIPPED / "nuclei", tmp_path / "m")}
+    (cellstrata.segment if is_finished else interrupted)(slide, out, **options)
+    if change == "slide":  # of the same size and time
+        status = slide.stat()
+        os.utime(write_slide(slide, micrograph[::-1]), ns=(status.st_atime_ns, status.st_mtime_ns))
+    elif change == "model":
+        card = tmp_path / "m/model.json"
+        card.write_text(card.read_text().replace('"min_score": 0.35', '"min_score": 0.6'))
+    elif change == "roi":
+        write_geojson(roi, shapely.box(0, 0, 300, 320) - shapely.box(20, 20, 100, 100))
+    else:
+        options[change] = {"mpp": 0.45, "block_size": 160}[change]
+    result = cellstrata.segment(slide, out, **options)
+    fresh = cellstrata.segment(slide, tmp_path / "fresh", **options)
+    assert (result.run.resumed_blocks, result.run.settings) == (0, fresh.run.settings)
+    assert_same_tables(result.folder, fresh.folder)
+
+
+def test_a_slide_that_changes_during_the_run_gets_no_result(slide, tmp_path):
+    with pytest.raises(cellstrata.CellstrataError, match="changed while it was read"):
+        cellstrata.segment(slide, tmp_path / "out", progress=lambda _: os.utime(slide, (1, 1)))
+    assert not list((tmp_path / "out").glob("[!.]*"))
+
+
+@pytest.mark.parametrize("name", ["objects.parquet", "regions.parquet", "overview.png"])
+def test_a_result_that_lost_a_file_is_made_again(name, slide, tmp_path):
+    folder = cellstrata.segment(slide, tmp_path / "out").folder
+    stored = (folder / name).read_bytes()
+    (folder / name).unlink()
+    assert (cellstrata.segment(slide, tmp_path / "out").folder / name).read_bytes() == stored
+
+
+def test_a_full_disk_at_each_step_of_replacing_a_result_loses_nothing(slide, tmp_path, monkeypatch):
+    new, replace = cellstrata.segment(slide, tmp_path / "new").folder, Path.replace
+    for step in range(6):  # the block, withdrawing, and the four files
+        out, calls = tmp_path / f"out{step}", iter(range(step, -9, -1))
+        old = cellstrata.segment(slide, out, mpp=0.4)
+
+        def failing(path, target, calls=calls):
+            if not next(calls):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            return replace(path, target)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(Path, "replace", failing)
+            with pytest.raises(cellstrata.CellstrataError, match="free some space"):
+                cellstrata.segment(slide, out)
+        if (old.folder / "run.json").exists():
+            assert len(old.objects) == sum(old.run.counts.values())
+        assert_same_tables(cellstrata.segment(slide, out).folder, new)
+        assert [*out.iterdir(), *old.folder.glob(".*")] == [old.folder]
+
+
+def test_the_command_goes_on_after_kills_ctrl_c_and_a_full_disk(micrograph, tmp_path):
+    slide, out = write_slide(tmp_path / "a.tif", np.tile(micrograph, (4, 4, 1))), tmp_path / "out"
+    command = [COMMAND, "segment", slide, "-o", out, "--block-size", "128", "--workers", "1"]
+    for stop in (signal.SIGKILL, signal.SIGINT, signal.SIGKILL):
+        before = len(list(out.glob(".partial-*/*/*")))
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+            while len(list(out.glob(".partial-*/*/*"))) < before + 5 and process.poll() is None:
+                time.sleep(0.01)
+            process.send_signal(stop)
+            assert "Traceback" not in process.stderr.read()
+        assert process.returncode and not list(out.glob("[!.]*"))
+
+    def small_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
+
+    done = subprocess.run(command, preexec_fn=small_disk, capture_output=True, text=True)
+    assert done.returncode == 1 and "free some space" in done.stderr
+    assert "Went on after 100 finished blocks" in subprocess.check_output(command, text=True)
+    assert_same_tables(out / "a", cellstrata.segment(slide, tmp_path / "whole", **BLOCKS).folder)
+
+
+def test_runs_at_once_share_the_slides(micrograph, tmp_path, predictions):
+    slides = [write_slide(tmp_path / f"{name}.tif", micrograph) for name in "abcd"]
+    with ThreadPoolExecutor(3) as pool:
+        runs = list(pool.map(lambda _: cellstrata.segment_many(slides, tmp_path / "out"), range(3)))
+    assert len(predictions) == 4
+    for outcomes in zip(*runs, strict=True):
+        assert sorted(each.status for each in outcomes) == ["done", "skipped", "skipped"]
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == list("abcd")
+
+
+def test_an_edit_that_is_being_made_keeps_its_result(slide, tmp_path):
+    first, is_editing = cellstrata.segment(slide, tmp_path / "out"), threading.Event()
+
+    def slow_edit(state):
+        is_editing.set()
+        while not list(tmp_path.glob("out/.partial-*/result/run.json")):
+            time.sleep(0.01)
+        time.sleep(0.2)
+        return {"objects": {1: None}}
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(Corrections(first.folder).add, slow_edit)
+        is_editing.wait()
+        assert cellstrata.segment(slide, tmp_path / "out", mpp=0.4).folder.name == "a-2"
+    assert len(cellstrata.load(first.folder).objects) == len(first.objects) - 1
+    assert cellstrata.segment(slide, tmp_path / "out").folder == first.folder
+
+
+def test_a_refused_edit_does_not_hold_a_result(slide, tmp_path):
+    folder = cellstrata.segment(slide, tmp_path / "out").folder
+    sqlite3.connect(folder / "corrections.sqlite").close()
+    assert cellstrata.segment(slide, tmp_path / "out", mpp=0.4).folder == folder
+
+
+places = st.floats(0, 1_000_000)
+
+
+@given(st.lists(st.tuples(places, places, st.integers(0, 2), st.sampled_from(["a", "é", None]))))
+def test_packing_loses_nothing(rows):
+    def shape(x, y, kind):
+        disc = shapely.Point(x, y).buffer(7, quad_segs=3)
+        return (disc, disc - disc.buffer(-3), disc | shapely.box(0, 0, 1, 1))[kind]
+
+    shapes = snapped(np.array([shape(*row[:3]) for row in rows], object))
+    names, parents = [row[3] for row in rows], [row[2] or None for row in rows]
+    objects = object_table(shapes, names, np.linspace(0, 1, len(rows)), "cell", parents)
+    pieces = shapes[::2], np.arange(len(shapes[::2]))
+    found = unpacked(packed(Found(objects, pieces, [Box(0, 1, 2, 3)], {"read": 0.5})))
+    assert found.objects.to_wkt(rounding_precision=-1).equals(objects.to_wkt(rounding_precision=-1))
+    assert shapely.equals_exact(found.pieces[0], pieces[0]).all()
+    assert (found.pieces[1].tolist(), *found[2:]) == (
+        pieces[1].tolist(),
+        [(0, 1, 2, 3)],
+        {"read": 0.5},
+    )
