@@ -17,7 +17,6 @@ from pycocotools import mask as run_length
 import cellstrata
 from cellstrata.datasets.dataset import open_dataset
 from cellstrata.datasets.settings import DatasetSettings
-from cellstrata.formats import labels as label_files
 from cellstrata.formats.label_image import from_label_maps
 from cellstrata.formats.labels import read_labels
 from cellstrata.formats.shapes import Context
@@ -281,7 +280,7 @@ def test_a_bad_file_gets_its_cause(name, text, encoding, cause, tmp_path):
 
 
 def test_packed_text_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(label_files, "MAX_TEXT_BYTES", 1000)
+    monkeypatch.setattr("cellstrata.formats.tables.MAX_TEXT_BYTES", 1000)
     (tmp_path / "a.gz").write_bytes(gzip.compress(b" " * 5000 + b"[]"))
     with pytest.raises(cellstrata.CellstrataError, match="GB of text"):
         cellstrata.load(tmp_path / "a.gz")

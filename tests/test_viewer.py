@@ -128,7 +128,7 @@ def test_edits_from_two_programs_survive_a_kill_and_a_new_run(out):
     exported = cellstrata.load(cellstrata.export(out / "a", out / "a.geojson")).objects
     assert exported["class"].tolist() == objects["class"].tolist()
 
-    assert cellstrata.segment(original.image_path, out).folder.name == "a-2"
+    assert cellstrata.segment(original.image_path, out, block_size=512).folder.name == "a-2"
     assert len(cellstrata.load(out / "a").objects.query("`class` == 'clicked'")) == 8
 
 

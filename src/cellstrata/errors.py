@@ -26,7 +26,7 @@ def reading(
     """
     if not path.exists():
         raise CellstrataError(f"{path} does not exist; check the path.")
-    passed = (*let_through, MemoryError)
+    passed: tuple[type[Exception], ...] = (*let_through, MemoryError)
     try:
         yield
     except passed:
