@@ -1,7 +1,7 @@
 # Each target sets up the environment that it needs.
 PYTHON ?= python3
 
-.PHONY: demo test lint benchmark nuclei
+.PHONY: demo test lint benchmark nuclei colon click cytology paper
 
 demo: .venv-demo/installed
 	.venv-demo/bin/cellstrata demo
@@ -20,9 +20,22 @@ benchmark: .venv-demo/installed .venv-stardist/installed
 	.venv-demo/bin/python benchmarks/block_size.py
 	.venv-demo/bin/python benchmarks/speed.py --stardist-python .venv-stardist/bin/python
 
-# Goes on from its checkpoint, on a CUDA GPU if there is one.
-nuclei: .venv/installed
-	.venv/bin/cellstrata train recipes/nuclei.toml -o runs/nuclei
+# Training goes on from its checkpoint, on a CUDA GPU if there is one.
+nuclei colon click: .venv/installed
+	.venv/bin/cellstrata train recipes/$@.toml -o runs/$@
+
+cytology: .venv/installed
+	for stage in 1 2 3; do \
+		.venv/bin/cellstrata train recipes/$@-$$stage.toml -o runs/$@-$$stage || exit; \
+	done
+
+# The papers' own sizes, each for this long. They need a GPU.
+MINUTES ?= 60
+paper: .venv/installed
+	for name in hovernet mask-rcnn cell-rcnn; do \
+		.venv/bin/cellstrata train recipes/$$name.toml -o runs/$$name-paper \
+			--size paper --minutes $(MINUTES) || exit; \
+	done
 
 .venv/installed: PACKAGES = -e ".[all,dev]"
 .venv-demo/installed: PACKAGES = -e .
