@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 import shapely
 from helpers import pixels_of, write_features
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 from scipy.special import ellipe
 from shapely import affinity
@@ -13,7 +15,16 @@ from skimage.measure import regionprops_table
 
 import cellstrata
 from cellstrata import CellstrataError, Segmentation
-from cellstrata.geometry import covered_mask, label_image, mask_outline, moved
+from cellstrata.geometry import (
+    centres,
+    covered_mask,
+    label_image,
+    mask_outline,
+    moved,
+    repaired,
+    rings_of,
+)
+from cellstrata.measuring.hulls import hull_areas
 from cellstrata.segmentation import object_table, region_table
 
 pytestmark = pytest.mark.filterwarnings("ignore:The slide of")
@@ -311,3 +322,19 @@ def test_bad_choices_are_refused(options, cause):
 def test_a_result_is_never_overwritten_by_its_table(result):
     with pytest.raises(CellstrataError, match="own file"):
         cellstrata.measure(result, result / "objects.parquet")
+
+
+@given(st.lists(st.lists(st.tuples(*[st.integers(0, 12)] * 2), min_size=3, max_size=12)))
+def test_hull_areas_are_those_of_shapely(corners):
+    drawn = repaired(np.array([shapely.Polygon(each) for each in corners], object))
+    angles = np.linspace(0, 2 * np.pi, 40, endpoint=False)
+    stars = [
+        shapely.Polygon(
+            np.c_[np.cos(angles), way * np.sin(angles)] * (1 + np.resize(each, (40, 1)))
+        )
+        for each in corners
+        for way in (1, -1)
+    ]
+    outlines = np.append(drawn[shapely.area(drawn) > 0], np.array(stars, object))
+    areas = hull_areas(outlines, rings_of(outlines), centres(outlines))
+    assert areas == pytest.approx(shapely.area(shapely.convex_hull(outlines)))

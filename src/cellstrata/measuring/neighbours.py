@@ -7,26 +7,46 @@ import pandas as pd
 from scipy.spatial import KDTree
 
 from cellstrata.geometry import Array
-from cellstrata.workers import allowed_cores
+from cellstrata.workers import start_workers
+
+PAIRS_AT_ONCE = 400_000
 
 
 def neighbour_measures(
     places: Array, classes: pd.Categorical, radii: Sequence[float]
 ) -> pd.DataFrame:
     """`places` are in µm. An object is not its own neighbour."""
-    cores, tree = allowed_cores(), _tree(places)
-    # In the tree's order, one query leaves the next one's nodes in the cache.
-    ordered, back = places[tree.indices], np.argsort(tree.indices)
-    nearest = tree.query(ordered, [2], workers=cores)[0][back, 0]
-    columns = {"nearest_um": np.where(np.isinf(nearest), np.nan, nearest)}
-    for code, name in enumerate(classes.categories):
-        is_of_class = classes.codes == code
-        others = _tree(places[is_of_class])
-        for radius in radii:
-            counts = others.query_ball_point(ordered, radius, workers=cores, return_length=True)
-            columns[f"within_{radius:g}um_{name}"] = counts[back] - is_of_class
-    return pd.DataFrame(columns, dtype=np.float32)
+    tree, names, reach = _tree(places), classes.categories, max(radii, default=0)
+    # An object of no listed class is counted in a column of its own, which is dropped.
+    codes, width = np.where(classes.codes < 0, len(names), classes.codes), len(names) + 1
+
+    def measured(rows: Array) -> Array:
+        pairs = _tree(places[rows]).sparse_distance_matrix(tree, reach, output_type="ndarray")
+        own, other, distances = (np.ascontiguousarray(pairs[name]) for name in "ijv")
+        distances[rows[own] == other] = np.inf
+        cells = own * width + codes[other]
+        counts = [np.bincount(cells, distances <= radius, len(rows) * width) for radius in radii]
+        nearest = np.full(len(rows), np.inf)
+        np.minimum.at(nearest, own, distances)
+        is_lone = np.isinf(nearest)
+        nearest[is_lone] = tree.query(places[rows[is_lone]], 2)[0][:, 1]
+        nearest[np.isinf(nearest)] = np.nan
+        by_class = np.transpose(counts).reshape(len(rows), width * len(radii))[
+            :, : len(columns) - 1
+        ]
+        return np.column_stack([nearest, by_class])
+
+    columns = ["nearest_um", *(f"within_{r:g}um_{name}" for name in names for r in radii)]
+    values = np.empty((len(places), len(columns)), np.float32)
+    # In the tree's order, the objects of a part lie together.
+    sample = places[tree.indices[:: 1 + len(places) // 1000]]
+    crowd = tree.query_ball_point(sample, reach, return_length=True).max(initial=1)
+    parts = np.array_split(tree.indices, 1 + len(places) * crowd // PAIRS_AT_ONCE)
+    with start_workers(None) as workers:
+        for rows, part in zip(parts, workers.map(measured, parts), strict=True):
+            values[rows] = part
+    return pd.DataFrame(values, columns=columns)
 
 
 def _tree(places: Array) -> KDTree:
-    return KDTree(places, leafsize=32, balanced_tree=False)
+    return KDTree(places, leafsize=16, balanced_tree=False)

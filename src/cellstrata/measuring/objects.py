@@ -33,7 +33,10 @@ def object_measures(
     tables, cells = zip(*parts, strict=True)
     table = pd.concat(tables, ignore_index=True)
     names = table["class"].fillna(UNCLASSIFIED)
-    table["class"] = pd.Categorical(names, list(dict.fromkeys([*classes, *sorted(names.unique())])))
+    names = names.astype("category")
+    table["class"] = names.cat.set_categories(
+        list(dict.fromkeys([*classes, *names.cat.categories]))
+    )
     table["kind"] = table["kind"].astype("category")
 
     places = table[["x", "y"]].to_numpy() * labels.mpp_xy

@@ -5,6 +5,7 @@ import pandas as pd
 import shapely
 
 from cellstrata.geometry import Array, Geometries, Point, Rings, rings_of
+from cellstrata.measuring.hulls import hull_areas
 
 SHAPE_MEASURES = (
     "area_um2",
@@ -15,11 +16,22 @@ SHAPE_MEASURES = (
     "solidity",
     "circularity",
 )
+CACHED_OUTLINES = 3000
+"""The vertices of so many fit in a processor's cache."""
 STAIR_WEIGHTS = np.array([1, 5, 10, 10, 5, 1]) / 32
 
 
 def shape_measures(outlines: Geometries, pixel: Point) -> pd.DataFrame:
     """With the centroid as `x` and `y`, in pixels. A point has nothing else."""
+    parts = np.array_split(outlines, 1 + len(outlines) // CACHED_OUTLINES)
+    values, centre = map(
+        np.concatenate, zip(*(_measured(part, pixel) for part in parts), strict=True)
+    )
+    table = pd.DataFrame(values, columns=[*SHAPE_MEASURES, "orientation_deg"])
+    return table.assign(x=centre[:, 0], y=centre[:, 1])
+
+
+def _measured(outlines: Geometries, pixel: Point) -> tuple[Array, Array]:
     rings, scale = rings_of(outlines), np.array(pixel)
     area, centre, (xx, xy, yy) = _moments(rings, len(outlines))
     xx, xy, yy = xx * scale[0] ** 2, xy * scale.prod(), yy * scale[1] ** 2
@@ -40,14 +52,13 @@ def shape_measures(outlines: Geometries, pixel: Point) -> pd.DataFrame:
             4 * np.sqrt(mean + spread),
             4 * np.sqrt((mean - spread).clip(0)),
             np.sqrt(2 * spread / (mean + spread)),
-            (smooth_area / shapely.area(shapely.convex_hull(smooth))).clip(max=1),
+            (smooth_area / hull_areas(smooth, rings, centre)).clip(max=1),
             4 * np.pi * smooth_area * scale.prod() / perimeter**2,
             np.where(spread > 1e-6 * mean, np.degrees(np.arctan2(-2 * xy, xx - yy)) / 2, np.nan),
         )
     values = np.where(area > 0, columns, np.nan).astype(np.float32)
     centre[area == 0] = shapely.get_coordinates(shapely.centroid(outlines[area == 0]))
-    table = pd.DataFrame(values.T, columns=[*SHAPE_MEASURES, "orientation_deg"])
-    return table.assign(x=centre[:, 0], y=centre[:, 1])
+    return values.T, centre
 
 
 def _moments(rings: Rings, count: int) -> tuple[Array, Array, Array]:

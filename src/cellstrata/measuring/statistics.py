@@ -1,24 +1,31 @@
 """Counts, densities and shape statistics of groups of objects."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 
 from cellstrata.geometry import Array
 from cellstrata.measuring.objects import CELL_MEASURES, STAIN_MEASURES
 from cellstrata.measuring.shapes import SHAPE_MEASURES
+from cellstrata.workers import start_workers
 
 
 def statistics(objects: pd.DataFrame, group: Array, mm2: Array) -> pd.DataFrame:
     """A row for each group, whose area is in `mm2`. An object of the group -1 is left out."""
-    parts = []
     kinds = objects["kind"].cat.categories
-    for kind in kinds:
-        is_own = (objects["kind"] == kind).to_numpy(bool) & (group >= 0)
-        parts.append(_of(objects, is_own, group, mm2, kind).add_suffix(f".{kind}"))
-        for name in objects["class"].cat.categories.drop(kinds, "ignore"):
-            chosen = is_own & (objects["class"] == name).to_numpy(bool)
-            parts.append(_of(objects, chosen, group, mm2, kind).add_suffix(f".{kind}.{name}"))
-    return pd.concat(parts, axis=1)
+    names = [None, *objects["class"].cat.categories.drop(kinds, "ignore")]
+
+    def figures(subject: tuple[str, str | None]) -> pd.DataFrame:
+        kind, name = subject
+        chosen = (objects["kind"] == kind).to_numpy(bool) & (group >= 0)
+        if name is None:
+            return _of(objects, chosen, group, mm2, kind).add_suffix(f".{kind}")
+        chosen &= (objects["class"] == name).to_numpy(bool)
+        return _of(objects, chosen, group, mm2, kind).add_suffix(f".{kind}.{name}")
+
+    with start_workers(None) as workers:
+        return pd.concat(list(workers.map(figures, itertools.product(kinds, names))), axis=1)
 
 
 def _of(objects: pd.DataFrame, chosen: Array, group: Array, mm2: Array, kind: str) -> pd.DataFrame:

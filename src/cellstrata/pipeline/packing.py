@@ -58,7 +58,8 @@ def unpacked(stored: bytes) -> Found:
         np.array([*kind_names, None], object)[kinds],
         pd.arrays.IntegerArray(parents, parents < 0),
     )
-    pieces = shapes[len(ids) :], arrays["layers"]
+    # The pieces are kept to the end, and a view would keep the objects too.
+    pieces = shapes[len(ids) :].copy(), arrays["layers"]
     return Found(objects.assign(id=ids), pieces, [Box(*box) for box in unreadable], seconds)
 
 

@@ -97,7 +97,8 @@ class Result(Segmentation):
             return tables
         with reading(path, "a table", "delete it, and measure again"), path.open("rb") as file:
             measures = pd.read_parquet(file).set_index("id")
-        return (table.join(measures, "id") for table in tables)
+        # A join would index all of the measures anew for each table.
+        return (table.join(measures.reindex(table["id"]).set_axis(table.index)) for table in tables)
 
     @property
     def is_as_stored(self) -> bool:
@@ -108,7 +109,8 @@ class Result(Segmentation):
         """Those of objects that may have been changed are not the stored objects' measures."""
         if self.is_as_stored and self._edits.revision == Corrections(self.folder).state().revision:
             with replacing(self.folder / MEASURES_FILE) as partial, partial.open("wb") as file:
-                objects[["id", *measure_names(objects)]].to_parquet(file, index=False)
+                table = objects[["id", *measure_names(objects)]]
+                table.to_parquet(file, index=False, use_dictionary=False)
 
     def __repr__(self) -> str:
         return f"Result({sum(self.run.counts.values())} objects in {self.folder})"

@@ -6,7 +6,7 @@ A slide has tens of millions of numbers, so the text is put together by Arrow, a
 import itertools
 import json
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import geopandas
@@ -63,7 +63,7 @@ def _features(origin: Point, table: geopandas.GeoDataFrame) -> Any:
     numbers = {"Score": table["score"]} | {name: table[name] for name in measure_names(table)}
     parts = [
         ',\n{"type":"Feature","geometry":',
-        _geometries(table.geometry.to_numpy()),
+        *_geometries(table.geometry.to_numpy()),
         _texts(table["id"].map(nuclei)) if nuclei else "",
         ',"properties":{"objectType":"',
         _texts(table["kind"].map(TYPE_OF_KIND)),
@@ -74,8 +74,8 @@ def _features(origin: Point, table: geopandas.GeoDataFrame) -> Any:
     ]
     for name, column in numbers.items():
         if name not in ("x", "y"):
-            text = _numbers(column.to_numpy(float, na_value=np.nan), MEASURE_DECIMALS)
-            parts.append(compute.binary_join_element_wise(f",{json.dumps(name)}:", text, ""))
+            text, key = _numbers(column.to_numpy(float, na_value=np.nan)), f",{json.dumps(name)}:"
+            parts += [compute.if_else(text.is_valid(), key, "") if text.null_count else key, text]
     features = compute.binary_join_element_wise(*parts, "}}}", "", null_handling="replace")
     return features.buffers()[2][: compute.sum(compute.binary_length(features)).as_py()]
 
@@ -84,26 +84,52 @@ def _texts(column: pd.Series) -> pa.Array:
     return pa.array(column.to_numpy(object), pa.string(), from_pandas=True)
 
 
-def _numbers(values: Array, decimals: int) -> pa.Array:
+def _numbers(values: Array) -> pa.Array:
     """Decimals become text six times as fast as floats do."""
     is_missing = ~np.isfinite(values)
-    scaled = np.rint(np.where(is_missing, 0, values) * 10**decimals).astype(np.int64)
-    return pa.array(scaled, mask=is_missing).view(pa.decimal64(18, decimals)).cast(pa.string())
+    scaled = np.rint(np.where(is_missing, 0, values) * 10**MEASURE_DECIMALS).astype(np.int64)
+    decimals = pa.array(scaled, mask=is_missing).view(pa.decimal64(18, MEASURE_DECIMALS))
+    return decimals.cast(pa.string())
 
 
-def _geometries(outlines: Geometries) -> pa.Array:
+def _geometries(outlines: Geometries) -> list[pa.Array]:
+    """Each one's text, in three parts."""
     is_simple = shapely.get_type_id(outlines) == shapely.GeometryType.POLYGON
     is_simple &= shapely.get_num_interior_rings(outlines) == 0
-    simple = np.where(is_simple, outlines, np.array(None))
-    x, y = (_numbers(axis, DECIMALS) for axis in shapely.get_coordinates(simple).T)
-    offsets = np.append(0, shapely.get_num_coordinates(simple).cumsum()).astype(np.int32)
-    vertices = pa.ListArray.from_arrays(offsets, compute.binary_join_element_wise(x, y, ","))
-    rings = compute.binary_join(vertices, "],[")
-    texts = compute.binary_join_element_wise(
-        '{"type":"Polygon","coordinates":[[[', rings, "]]]}", ""
-    )
-    others = pa.array(shapely.to_geojson(outlines[~is_simple]), pa.string())
-    return compute.replace_with_mask(texts, pa.array(~is_simple), others)
+    points, owner = shapely.get_coordinates(outlines, return_index=True)
+    if points.min() < 0:
+        is_simple[owner[(points < 0).any(axis=1)]] = False
+    if not is_simple.all():
+        points = points[is_simple[owner]]
+    lengths = np.bincount(owner, minlength=len(outlines)) * is_simple
+    starts = np.where(is_simple, '{"type":"Polygon","coordinates":[', None)
+    starts[~is_simple] = shapely.to_geojson(outlines[~is_simple])
+    ends = compute.if_else(is_simple, "]]}", "")
+    return [pa.array(starts, pa.string()), _rings(points, lengths), ends]
+
+
+def _rings(points: Array, lengths: Array) -> pa.Array:
+    """The digits are looked up, and every vertex gets the same width. None is negative."""
+    fields, split = [], 10 ** (DECIMALS + 2)
+    for values, (before, after) in zip(points.T, ((",[", ","), ("", "]")), strict=True):
+        whole = (values * 10**DECIMALS + 0.5).astype(np.int64)
+        high = whole // split
+        first, last = high.min(initial=2**62), high.max(initial=0)
+        hundreds = [before + str(n or "").rjust(len(str(last))) for n in range(first, last + 1)]
+        ending = np.where(high > 0, whole - high * split, whole + split)
+        fields += [np.array(hundreds, bytes).take(high - first), _endings(after).take(ending)]
+    vertices = np.rec.fromarrays(fields)
+    text, offsets = vertices.view(np.uint8), np.append(0, lengths.cumsum()) * vertices.itemsize
+    text[offsets[:-1][lengths > 0]] = ord("[")
+    buffers = [None, pa.py_buffer(offsets.astype(np.int32)), pa.py_buffer(text)]
+    return pa.Array.from_buffers(pa.string(), len(lengths), buffers)
+
+
+@cache
+def _endings(after: str) -> Array:
+    """00.00 to 99.99, and then the same with a space for a leading zero."""
+    values, form = np.arange(10 ** (DECIMALS + 2)) / 10**DECIMALS, f"{DECIMALS + 3}.{DECIMALS}f"
+    return np.array([f"{v:{fill}{form}}{after}" for fill in ("0", "") for v in values], bytes)
 
 
 def _nucleus(nuclei: geopandas.GeoSeries) -> str:
