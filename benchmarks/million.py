@@ -43,13 +43,14 @@ def main() -> None:
         shutil.rmtree(result, ignore_errors=True)
         commands = {
             "segment": ("segment", slide, "-o", folder),
-            "GeoJSON with shapes": ("export", result, "-o", Path(scratch, "a.geojson")),
+            "GeoJSON, measuring shapes": ("export", result, "-o", Path(scratch, "a.geojson")),
             "geometric measures": ("measure", result, "-o", folder / "a.csv", "--no-stain"),
+            "GeoJSON with those": ("export", result, "-o", Path(scratch, "a.geojson")),
             "all measures": ("measure", result, "-o", folder / "a.csv"),
-            "GeoJSON with all measures": ("export", result, "-o", Path(scratch, "a.geojson")),
         }
         whole = None
         for name, command in commands.items():
+            Path(scratch, "a.geojson").unlink(missing_ok=True)
             with watched(folder) as sizes:
                 run = run_command(*command)
             if command[0] == "segment":

@@ -28,6 +28,8 @@ TISSUE, OTHER_TISSUE = "tissue", "other tissue"
 OBJECT_AREA = "object area"
 NO_LAYERS = (TISSUE, OBJECT_AREA)
 UNCLASSIFIED = "unclassified"
+# What regions without a class are scored as.
+UNNAMED = "foreground"
 OUR_ID = "cellstrata id"
 """The measurement by which an export is known for ours."""
 
@@ -99,6 +101,20 @@ def layers_under(objects: geopandas.GeoDataFrame, regions: geopandas.GeoDataFram
         for name, rows in zip(regions["class"], held, strict=True):
             layer[rows] = name
     return pd.array(layer, "string")
+
+
+def unoverlapped(regions: geopandas.GeoDataFrame) -> Geometries:
+    """Where regions of two classes overlap, the smaller wins."""
+    shapes, names = regions.geometry.to_numpy(), regions["class"].fillna(UNNAMED).to_numpy(object)
+    rank = shapely.area(shapes).argsort(kind="stable").argsort()
+    larger, smaller = shapely.STRtree(shapes).query(shapes, "intersects")
+    yields = (rank[larger] > rank[smaller]) & (names[larger] != names[smaller])
+    own = shapes.copy()
+    for index in np.unique(larger[yields]):
+        own[index] = shapes[index].difference(
+            shapely.union_all(shapes[smaller[yields & (larger == index)]])
+        )
+    return np.asarray(own)
 
 
 def measure_names(objects: geopandas.GeoDataFrame) -> list[str]:

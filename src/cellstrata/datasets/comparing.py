@@ -14,12 +14,12 @@ from cellstrata.datasets.settling import renamed
 from cellstrata.datasets.sparseness import require_labelled_throughout
 from cellstrata.datasets.summary import describe, listed, require_known_classes
 from cellstrata.errors import CellstrataError
-from cellstrata.metrics.layers import BACKGROUND, UNNAMED
+from cellstrata.metrics.layers import BACKGROUND
 from cellstrata.metrics.protocols import Protocol
 from cellstrata.metrics.tally import Comparison
 from cellstrata.results.folder import is_result
 from cellstrata.results.run_record import read_run
-from cellstrata.segmentation import OTHER_TISSUE, TISSUE, UNCLASSIFIED, Segmentation
+from cellstrata.segmentation import OTHER_TISSUE, TISSUE, UNCLASSIFIED, UNNAMED, Segmentation
 from cellstrata.slides.slide import checked_pixel_size
 
 Report = Callable[[str], None]

@@ -7,8 +7,8 @@ from cellstrata.datasets.dataset import LabelledImage
 from cellstrata.datasets.roles import ASSUMED_MPP
 from cellstrata.datasets.sparseness import is_small, tissue_of
 from cellstrata.geometry import Box, polygonal
-from cellstrata.metrics.layers import BACKGROUND, UNNAMED
-from cellstrata.segmentation import NO_LAYERS, Segmentation, object_table, region_table
+from cellstrata.metrics.layers import BACKGROUND
+from cellstrata.segmentation import NO_LAYERS, UNNAMED, Segmentation, object_table, region_table
 
 # The HoVer-Net+ paper's patches: 256 px at 20x, with some drawn layer and this much tissue.
 PATCH_UM = 128

@@ -12,9 +12,15 @@ from cellstrata.geometry import Array, moved, polygonal, repaired
 from cellstrata.measuring.heights import Surroundings
 from cellstrata.measuring.shapes import without_stairs
 from cellstrata.measuring.widths import local_widths
-from cellstrata.metrics.layers import unoverlapped
 from cellstrata.results.folder import Result
-from cellstrata.segmentation import NO_LAYERS, OTHER_TISSUE, TISSUE, UNCLASSIFIED, Segmentation
+from cellstrata.segmentation import (
+    NO_LAYERS,
+    OTHER_TISSUE,
+    TISSUE,
+    UNCLASSIFIED,
+    Segmentation,
+    unoverlapped,
+)
 from cellstrata.slides.slide import Slide
 from cellstrata.slides.thumbnail import read_thumbnail
 from cellstrata.slides.tissue import MAX_HOLE_UM2, find_tissue, mask_mpp

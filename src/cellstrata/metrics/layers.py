@@ -8,9 +8,9 @@ from cellstrata.geometry import Geometries, polygonal
 from cellstrata.metrics.centroids import counted
 from cellstrata.metrics.matching import Overlaps
 from cellstrata.metrics.tally import Comparison, Outcome, Tally
+from cellstrata.segmentation import UNNAMED, unoverlapped
 
 BACKGROUND = "background"
-UNNAMED = "foreground"
 
 
 def score_layers(image: Comparison) -> Outcome:
@@ -40,17 +40,3 @@ def partition(
         polygonal(shapely.union_all(own[names == name]).intersection(coverage)) for name in classes
     ]
     return np.array([*areas, polygonal(coverage.difference(shapely.union_all(areas)))])
-
-
-def unoverlapped(regions: geopandas.GeoDataFrame) -> Geometries:
-    """Where regions of two classes overlap, the smaller wins."""
-    shapes, names = regions.geometry.to_numpy(), regions["class"].fillna(UNNAMED).to_numpy(object)
-    rank = shapely.area(shapes).argsort(kind="stable").argsort()
-    larger, smaller = shapely.STRtree(shapes).query(shapes, "intersects")
-    yields = (rank[larger] > rank[smaller]) & (names[larger] != names[smaller])
-    own = shapes.copy()
-    for index in np.unique(larger[yields]):
-        own[index] = shapes[index].difference(
-            shapely.union_all(shapes[smaller[yields & (larger == index)]])
-        )
-    return np.asarray(own)
