@@ -16,7 +16,7 @@ from cellstrata.metrics.matching import match
 def anywhere(outlines: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """Up to halfway from the centroid to a random point of the outline."""
     rims = shapely.line_interpolate_point(
-        shapely.boundary(outlines), random.random(len(outlines)), True
+        shapely.boundary(outlines), random.random(len(outlines)), normalized=True
     )
     middles, rims = (shapely.get_coordinates(each) for each in (shapely.centroid(outlines), rims))
     return middles + (rims - middles) * 0.5 * np.sqrt(random.random((len(outlines), 1)))

@@ -41,17 +41,17 @@ def main() -> None:
     arguments.add_argument("--repeats", type=int, default=3)
     options = arguments.parse_args()
     with tempfile.TemporaryDirectory() as name:
-        slides = {side: Path(name, f"{side}.tif") for side in (12, 38)}
+        slides = {side: Path(name, f"{side}.tif") for side in (12, 24, 38)}
         areas = {side: write_mosaic(options.data, path, side) for side, path in slides.items()}
         outs = (Path(name, str(number)) for number in count())
-        runs = {1: [], 2: []}
-        for workers in (1, 2) * options.repeats:
-            runs[workers].append(
-                run_command("segment", slides[12], "-o", next(outs), "--workers", workers)
-            )
-        one, two = (median(run.seconds for run in each) for each in runs.values())
-        memory = median(run.peak_megabytes for run in runs[2])
-        print(f"{areas[12]} mm²: one worker {one:.1f} s, two {two:.1f} s: {one / two:.2f} times")
+        runs = {key: [] for key in ((12, 1), (12, 2), (24, 1), (24, 2))}
+        for side, workers in [*runs] * options.repeats:
+            command = "segment", slides[side], "-o", next(outs), "--workers", workers
+            runs[side, workers].append(run_command(*command))
+        for side in (24, 12):
+            one, two = (median(run.seconds for run in runs[side, each]) for each in (1, 2))
+            print(f"{areas[side]} mm²: one worker {one:.1f} s, two {two:.1f} s: {one / two:.2f}")
+        memory = median(run.peak_megabytes for run in runs[12, 2])
         large = run_command("segment", slides[38], "-o", next(outs), "--workers", 2)
         print(
             f"{areas[38]} mm²: {large.seconds:.1f} s, {large.seconds / two:.1f} times; "

@@ -11,6 +11,7 @@ from fastapi import APIRouter, Body, Depends, FastAPI, HTTPException, Request, R
 from fastapi import Path as InPath
 from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
+from pydantic_core import to_json
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -112,7 +113,8 @@ def picture(session: Opened, box: Tile) -> Response:
 
 @routes.get("/{number}/overlay/{zoom}/{column}/{row}")
 def overlay(session: Opened, box: Tile) -> Response:
-    return JSONResponse(tiles.tile_overlay(session.latest(), box, session.slide.mpp))
+    content = tiles.tile_overlay(session.latest(), box, session.slide.mpp)
+    return Response(to_json(content), media_type="application/json")
 
 
 @routes.post("/{number}/pick")

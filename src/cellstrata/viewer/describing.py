@@ -36,7 +36,7 @@ def slide_facts(session: Session) -> dict[str, Any]:
 
 
 def legend(session: Session) -> dict[str, Any]:
-    state, objects, regions = session.snapshot()
+    state, objects, regions, _ = session.snapshot()
     run = session.result.run if session.result else None
     listed = list(run.counts) if run else session.model.card.class_names
     counts = dict.fromkeys(listed, 0) | {k: n for k, n in objects.counts().items() if n}

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import geopandas
 import numpy as np
@@ -22,6 +23,22 @@ FACTS = ["id", "kind", "class", "score", "parent_id"]
 FIRST_VERTEX = {3: 13, 6: 22}
 # No outline lies further from its middle.
 REACH_UM = {"nucleus": 80, "cell": 900}
+
+
+class Shapes(NamedTuple):
+    """What is drawn. A table would take longer to make than all else in a tile."""
+
+    ids: Array
+    classes: Array
+    outlines: Array
+
+    def where(self, chosen: Array) -> "Shapes":
+        return Shapes(*(each[chosen] for each in self))
+
+
+def shapes_of(table: geopandas.GeoDataFrame) -> Shapes:
+    classes = table["class"].fillna(UNCLASSIFIED).to_numpy(object)
+    return Shapes(table["id"].to_numpy(), classes, table.geometry.to_numpy())
 
 
 class Stored:
@@ -79,7 +96,8 @@ class Index:
         self._is_kept = ~np.isin(
             facts["id"].to_numpy(), list(changes), kind="table" if changes else None
         )
-        self._bounds = shapely.bounds(self._changed.geometry.to_numpy())
+        self._ids, self._changed_shapes = facts["id"].to_numpy(), shapes_of(self._changed)
+        self._bounds = shapely.bounds(self._changed_shapes.outlines)
         names = self._changed["class"].fillna(UNCLASSIFIED)
         self.names = list(dict.fromkeys([*facts["class"].cat.categories, UNCLASSIFIED, *names]))
         codes = facts["class"].cat.codes.to_numpy()
@@ -105,11 +123,20 @@ class Index:
 
     def near(self, box: Box) -> geopandas.GeoDataFrame:
         """The objects whose bounds reach into the box."""
+        return self._joined(*self._stored_near(box), _reach_into(self._bounds, box))
+
+    def shapes_near(self, box: Box) -> Shapes:
+        rows, outlines = self._stored_near(box)
+        stored = self._ids[rows], np.array(self.names, object)[self._codes[rows]], outlines
+        changed = self._changed_shapes.where(_reach_into(self._bounds, box))
+        return Shapes(*map(np.append, stored, changed))
+
+    def _stored_near(self, box: Box) -> tuple[Array, Array]:
         rows = np.sort(self._stored.rows_in(box.grown(self._reach))[0])
         rows = rows[self._is_kept[rows]]
         outlines = self._stored.outlines(rows)
         is_near = _reach_into(shapely.bounds(outlines), box)
-        return self._joined(rows[is_near], outlines[is_near], _reach_into(self._bounds, box))
+        return rows[is_near], outlines[is_near]
 
     def with_ids(self, ids: list[int]) -> geopandas.GeoDataFrame:
         rows = np.flatnonzero(np.isin(self._stored.facts["id"].to_numpy(), ids) & self._is_kept)

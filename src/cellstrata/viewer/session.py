@@ -23,11 +23,11 @@ from cellstrata.results import folder
 from cellstrata.results.corrected import corrected_regions
 from cellstrata.results.corrections import Corrections, Edit, State
 from cellstrata.results.run_record import Settings
-from cellstrata.segmentation import Segmentation, object_table, region_table
+from cellstrata.segmentation import NO_LAYERS, Segmentation, object_table, region_table
 from cellstrata.slides.slide import open_slide
 from cellstrata.slides.thumbnail import read_thumbnail
 from cellstrata.slides.tissue import find_tissue, mask_mpp
-from cellstrata.viewer.index import Index, Stored
+from cellstrata.viewer.index import Index, Shapes, Stored, shapes_of
 from cellstrata.workers import allowed_cores
 
 
@@ -45,6 +45,7 @@ class Snapshot(NamedTuple):
     state: State
     objects: Index
     regions: geopandas.GeoDataFrame
+    layers: Shapes
 
 
 class Session:
@@ -101,7 +102,8 @@ class Session:
             else:
                 regions = corrected_regions(self.own_regions, state.rows["regions"])
             objects = Index(self._stored, state.rows["objects"], self.slide.mpp)
-            self._snapshot = Snapshot(state, objects, regions)
+            layers = shapes_of(regions[~regions["class"].isin(NO_LAYERS)])
+            self._snapshot = Snapshot(state, objects, regions, layers)
             return self._snapshot
 
     @property

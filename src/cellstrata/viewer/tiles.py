@@ -1,15 +1,16 @@
 """What the page draws: a tile's pixels, and the outlines or densities on it."""
 
+import base64
 from typing import Any
 
 import cv2
 import numpy as np
 import shapely
 
-from cellstrata.geometry import Box, Geometries, moved, rings_of
-from cellstrata.segmentation import NO_LAYERS, UNCLASSIFIED
+from cellstrata.geometry import Box, rings_of
 from cellstrata.slides.slide import Slide
 from cellstrata.slides.view import View
+from cellstrata.viewer.index import Shapes
 from cellstrata.viewer.session import Snapshot
 
 TILE = 512
@@ -42,12 +43,12 @@ def tile_picture(slide: Slide, box: Box) -> bytes:
 
 def tile_overlay(snapshot: Snapshot, box: Box, mpp: float) -> dict[str, Any]:
     downsample = box.width / TILE
-    regions = snapshot.regions[~snapshot.regions["class"].isin(NO_LAYERS)]
+    layers = snapshot.layers
     # Cut well outside the tile, so that no cut is drawn.
-    parts = shapely.clip_by_rect(regions.geometry.to_numpy(), *box.grown(1 + box.width // 64))
-    is_seen = ~shapely.is_empty(parts)
-    parts = shapely.simplify(parts[is_seen], downsample / 2, preserve_topology=False)
-    overlay = {"regions": _drawn(regions[is_seen], parts, box)}
+    parts = shapely.clip_by_rect(layers.outlines, *box.grown(1 + box.width // 64))
+    seen = layers._replace(outlines=parts).where(~shapely.is_empty(parts))
+    parts = shapely.simplify(seen.outlines, downsample / 2, preserve_topology=False)
+    overlay = {"regions": _drawn(seen._replace(outlines=parts), box)}
     if mpp * downsample > DOT_MPP:
         return overlay | {"density": _density(snapshot, box, mpp * downsample)}
     if mpp * downsample > OUTLINE_MPP:
@@ -55,20 +56,19 @@ def tile_overlay(snapshot: Snapshot, box: Box, mpp: float) -> dict[str, Any]:
         placed = np.rint((points - box[:2]) * SUBPIXELS / downsample).astype(int)
         names = enumerate(snapshot.objects.names)
         return overlay | {"dots": {name: placed[codes == n].ravel().tolist() for n, name in names}}
-    objects = snapshot.objects.near(box.grown(2))
-    return overlay | {"objects": _drawn(objects, objects.geometry.to_numpy(), box)}
+    return overlay | {"objects": _drawn(snapshot.objects.shapes_near(box.grown(2)), box)}
 
 
-def _drawn(table: Any, shapes: Geometries, box: Box) -> dict[str, Any]:
-    """Vertices are whole numbers of subpixels of the tile."""
-    scale = TILE * SUBPIXELS / box.width
-    rings = rings_of(moved(shapes, scale, np.multiply(box[:2], -scale)))
+def _drawn(shapes: Shapes, box: Box) -> dict[str, Any]:
+    """Vertices are subpixels of the tile, as 32-bit floats: a screen can hold a million."""
+    rings = rings_of(shapes.outlines)
+    vertices = (rings.vertices - box[:2]) * (TILE * SUBPIXELS / box.width)
     return {
-        "ids": table["id"].tolist(),
-        "classes": table["class"].fillna(UNCLASSIFIED).tolist(),
+        "ids": shapes.ids.tolist(),
+        "classes": shapes.classes.tolist(),
         "owners": rings.owner.tolist(),
         "lengths": rings.lengths.tolist(),
-        "vertices": np.rint(rings.vertices).astype(int).ravel().tolist(),
+        "packed": base64.b64encode(vertices.astype("<f4").tobytes()).decode(),
     }
 
 

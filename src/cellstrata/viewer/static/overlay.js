@@ -65,7 +65,11 @@ function paint(canvas, look) {
   }
 }
 
-function paintShapes(pen, { ids, classes, owners, lengths, vertices }, legend, selected, style) {
+function paintShapes(pen, { ids, classes, owners, lengths, packed }, legend, selected, style) {
+  const text = atob(packed);
+  const bytes = new Uint8Array(text.length);
+  for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
+  const vertices = new Float32Array(bytes.buffer);
   const paths = ids.map(() => new Path2D());
   let at = 0;
   owners.forEach((owner, ring) => {
