@@ -106,11 +106,11 @@ def speed(data: Path, repeats: int) -> None:
             f"mpp = {MPP}\nvalidation = []"
         )
         run_command("train", recipe, "-o", paper)
-        seconds = defaultdict(list)
+        seconds, frames = defaultdict(list), list(data.glob("isbi2015/*/images"))
         for repeat in range(repeats):
             for model in ("cytology", paper):
                 out = Path(name, f"out-{Path(model).name}-{repeat}")
-                run = segmented(data / "isbi2015/test", model, MPP, out)
+                run = run_command("segment", *frames, "-o", out, "--mpp", MPP, "--model", model)
                 seconds[model].append(round(run.seconds, 2))
     ours, theirs = seconds.values()
     print(f"cytology {ours} s, Mask R-CNN {theirs} s: ratio {median(theirs) / median(ours):.1f}")

@@ -228,7 +228,10 @@ def mask_outlines(masks: Iterable[tuple[Array, Point]]) -> Geometries:
     is_alone = np.bincount(owner)[owner] == 1
     outlines[owner[is_alone]] = parts[is_alone]
     shapely.multipolygons(parts[~is_alone], indices=owner[~is_alone], out=outlines)
-    return repaired(outlines)
+    # A traced ring may touch itself but never crosses, so this quicker repair is exact.
+    invalid = ~shapely.is_valid(outlines)
+    outlines[invalid] = shapely.buffer(outlines[invalid], 0)
+    return outlines
 
 
 def repaired(polygons: Geometries) -> Geometries:

@@ -1,5 +1,6 @@
 """Threads, sized to the job and not to the host."""
 
+import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -50,6 +51,15 @@ def in_order(
     finally:
         for future in pending:
             future.cancel()
+
+
+def made_ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """Another thread makes the next few while these are used. None may be None."""
+    with start_workers(1) as one:
+        for item in one.map(lambda _: next(items, None), itertools.count()):
+            if item is None:
+                return
+            yield item
 
 
 @contextmanager

@@ -39,7 +39,7 @@ from cellstrata.slides.signature import signature
 from cellstrata.slides.slide import Slide, SlideInput, open_slide
 from cellstrata.slides.thumbnail import read_thumbnail
 from cellstrata.slides.tissue import MAX_HOLE_UM2, MAX_LUMEN_UM2, find_tissue, mask_mpp
-from cellstrata.workers import Workers, allowed_cores, start_workers
+from cellstrata.workers import Workers, allowed_cores, made_ahead, start_workers
 
 MAX_BLOCKS_FEEDING_A_GPU = 16
 
@@ -111,7 +111,8 @@ class Segmenter:
             run.finish_blocks()
             regions = run.regions()
             draft.write_regions(regions, run.coverage)
-            draft.write_objects(self._placed(table, regions) for table in run.objects())
+            placed = (self._placed(table, regions) for table in run.objects())
+            draft.write_objects(made_ahead(placed))
         else:
             draft.write_objects(run.objects())
             draft.write_regions(run.regions())

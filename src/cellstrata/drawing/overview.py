@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from cellstrata.drawing.palette import Colour, class_colour
 from cellstrata.drawing.panels import draw_outlines
-from cellstrata.geometry import Array, Geometries, centres, label_image
+from cellstrata.geometry import Array, Geometries, label_image
 from cellstrata.segmentation import OTHER_TISSUE, TISSUE, UNCLASSIFIED
 from cellstrata.slides.slide import Slide
 from cellstrata.slides.thumbnail import Thumbnail
@@ -46,7 +46,7 @@ class Overview:
             if canvas.mpp <= OUTLINE_MPP:
                 self._outline(outlines, colour)
             else:
-                points = self._on_canvas(centres(outlines))
+                points = self._on_canvas(shapely.bounds(outlines).reshape(-1, 2, 2).mean(axis=1))
                 x, y = points.astype(int).clip(0, np.array(canvas.pixels.shape[1::-1]) - 1).T
                 reach = np.arange(2 if canvas.mpp < 4 else 1)
                 canvas.pixels[

@@ -18,7 +18,6 @@ from cellstrata.geometry import (
     covered_mask,
     mask_outlines,
     moved,
-    repaired,
     snapped,
 )
 from cellstrata.methods.layers import LayerSettings
@@ -30,6 +29,10 @@ TOLERANCE = 1.1
 
 Pieces = tuple[Geometries, Array]
 """Polygons in cells of the grid, and each one's layer."""
+
+
+Borders = tuple[Array, Array, Array]
+"""Each pair of neighbouring pieces, in both orders, and the length of their border."""
 
 
 def block_pieces(
@@ -64,16 +67,17 @@ def joined_regions(
     if not sum(len(pieces) for pieces, _ in blocks):
         return region_table()
     pieces, layers = map(np.concatenate, zip(*blocks, strict=True))
-    pieces, layers = _dissolved(shapely.transform(shapely.segmentize(pieces, 1), np.rint), layers)
-    if settings.min_layers_um2:
-        base = classes.index(OTHER_TISSUE) + 1 if OTHER_TISSUE in classes else 0
-        pieces, layers = _dissolved(
-            pieces,
-            _without_small_groups(pieces, layers, base, settings.min_layers_um2 / cell_um**2),
-        )
-    pieces, layers = _dissolved(
-        pieces, _without_small_patches(pieces, layers, settings.min_patch_um2 / cell_um**2)
+    pieces = shapely.transform(shapely.segmentize(pieces, 1), np.rint)
+    # Uniting polygons is slow, so the cleaning works on which piece borders which.
+    borders, areas = _borders(pieces), shapely.area(pieces) * cell_um**2
+    base = classes.index(OTHER_TISSUE) + 1 if OTHER_TISSUE in classes else 0
+    is_layer = (layers > 0) & (layers != base)
+    group = _patches(is_layer, borders)
+    layers = np.where(
+        is_layer & (np.bincount(group, areas)[group] < settings.min_layers_um2), base, layers
     )
+    layers = _without_small_patches(layers, borders, areas, settings.min_patch_um2)
+    pieces, layers = _dissolved(pieces, layers)
     # The rim of the analysed area stays as it is, or its corners would be cut off.
     pieces = shapely.coverage_simplify(pieces, TOLERANCE, simplify_boundary=False)[layers > 0]
     scale, size = placing
@@ -88,12 +92,11 @@ def joined_regions(
 def _dissolved(pieces: Geometries, layers: Array) -> Pieces:
     numbers = np.unique(layers)
     unions = np.array([shapely.coverage_union_all(pieces[layers == number]) for number in numbers])
-    parts, owner = shapely.get_parts(repaired(unions), return_index=True)
+    parts, owner = shapely.get_parts(unions, return_index=True)
     return parts, numbers[owner]
 
 
-def _borders(pieces: Geometries) -> tuple[Array, Array, Array]:
-    """Each pair of neighbours, in both orders, and the length of their border."""
+def _borders(pieces: Geometries) -> Borders:
     rings, piece_of_ring = shapely.get_rings(pieces, return_index=True)
     corners, ring = shapely.get_coordinates(rings, return_index=True)
     is_edge = ring[:-1] == ring[1:]
@@ -107,26 +110,23 @@ def _borders(pieces: Geometries) -> tuple[Array, Array, Array]:
     return pairs // len(pieces), pairs % len(pieces), lengths
 
 
-def _without_small_groups(pieces: Geometries, layers: Array, base: int, min_area: float) -> Array:
-    first, second, _ = _borders(pieces)
-    is_layer = (layers > 0) & (layers != base)
-    linked = is_layer[first] & is_layer[second]
-    group = lowest_connected(len(pieces), first[linked], second[linked])
-    return np.where(
-        is_layer & (np.bincount(group, shapely.area(pieces))[group] < min_area), base, layers
-    )
+def _patches(layers: Array, borders: Borders) -> Array:
+    """For each piece, the first one that it is joined to through its own layer."""
+    first, second, _ = borders
+    linked = layers[first] == layers[second]
+    return lowest_connected(len(layers), first[linked], second[linked])
 
 
-def _without_small_patches(pieces: Geometries, layers: Array, min_area: float) -> Array:
-    first, second, lengths = _borders(pieces)
-    order = lengths.argsort(kind="stable")
-    first, second = first[order], second[order]
-    layers, is_small = layers.copy(), shapely.area(pieces) < min_area
+def _without_small_patches(layers: Array, borders: Borders, areas: Array, least: float) -> Array:
+    patch, count = _patches(layers, borders), len(layers)
+    pairs, pair = np.unique(patch[borders[0]] * count + patch[borders[1]], return_inverse=True)
+    first, second = np.divmod(pairs[np.bincount(pair, borders[2]).argsort(kind="stable")], count)
+    layers, is_small = layers.copy(), np.bincount(patch, areas, count) < least
     # Large neighbours spread inwards, patch by patch. The longest border is written last.
     while (joins := is_small[first] & ~is_small[second]).any():
         layers[first[joins]] = layers[second[joins]]
         is_small[first[joins]] = False
-    return layers
+    return np.asarray(layers[patch])
 
 
 def with_layers(

@@ -27,7 +27,10 @@ def write_tables(
     schema = pa.Schema.from_pandas(like.to_wkb(), preserve_index=False)
     schema = schema.set(schema.get_field_index("geometry"), pa.field("geometry", pa.binary()))
     schema = schema.with_metadata({**schema.metadata, "geo": json.dumps(GEO)})
-    with path.open("wb") as file, parquet.ParquetWriter(file, schema, compression="zstd") as writer:
+    # No outline repeats, and a least or greatest one means nothing.
+    plain = [name for name in schema.names if name != "geometry"]
+    options = {"compression": "zstd", "use_dictionary": plain, "write_statistics": plain}
+    with path.open("wb") as file, parquet.ParquetWriter(file, schema, **options) as writer:
         waiting = schema.empty_table()
         for table in tables:
             part = pa.Table.from_pandas(table.to_wkb(), schema, preserve_index=False, nthreads=1)
