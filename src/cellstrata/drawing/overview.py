@@ -63,7 +63,8 @@ class Overview:
                     label_image(shapely.transform(outlines, self._on_canvas), *pixels.shape[1::-1])
                     > 0
                 )
-                pixels[inside] = (1 - TINT) * pixels[inside] + TINT * np.array(colour)
+                blend = np.column_stack([np.eye(3) * (1 - TINT), np.multiply(colour, TINT)])
+                cv2.copyTo(cv2.transform(pixels, blend), inside.view(np.uint8), pixels)
             self._outline(outlines, colour)
 
     def save(self, path: Path, counts: Mapping[str, int], layers: Sequence[str]) -> None:
