@@ -26,6 +26,7 @@ from cellstrata.models.model import SHIPPED, OnnxModel
 from cellstrata.pipeline.packing import Found, packed, unpacked
 from cellstrata.results.corrections import Corrections
 from cellstrata.segmentation import object_table
+from cellstrata.slides.tiff_source import TiffSource
 
 BLOCKS = {"block_size": 128, "workers": 1}
 
@@ -74,6 +75,21 @@ def test_a_run_goes_on_and_a_finished_one_is_skipped(model, slide, tmp_path, pre
     predictions.clear()
     assert cellstrata.segment(slide, out, model=model, **BLOCKS).run == result.run
     assert not predictions
+
+
+def test_no_thread_reads_a_slide_that_is_closed(slide, tmp_path, monkeypatch):
+    """OpenSlide would crash, and with it the run on all other slides."""
+    events, read = [], TiffSource.read
+
+    def slow_read(*arguments):
+        time.sleep(0.05)
+        events.append("read")
+        return read(*arguments)
+
+    monkeypatch.setattr(TiffSource, "read", slow_read)
+    monkeypatch.setattr(TiffSource, "close", lambda _: events.append("close"))
+    interrupted(slide, tmp_path / "out")
+    assert events[-1] == "close"
 
 
 def test_a_block_file_that_was_damaged_is_made_again(slide, tmp_path):

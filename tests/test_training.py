@@ -119,10 +119,12 @@ def test_a_run_that_only_harms_keeps_the_starting_model(results, tmp_path):
     assert card.training_data[-1].credit == "model-labelled by nuclei"
 
 
-@pytest.mark.parametrize(("whole_gain", "kept"), [(0.05, 0.6), (0.07, 0.67)])
-def test_the_whole_way_must_clearly_beat_halfway(whole_gain, kept, results, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("tried", "kept"), [((0.55, 0.6), 0.5), ((0.6, 0.65), 0.6), ((0.6, 0.67), 0.67)]
+)
+def test_a_gain_within_chance_is_not_taken(tried, kept, results, tmp_path, monkeypatch):
     # The start, halfway, the whole way. One image is held out, so the margin is 0.06.
-    scores = iter([0.5, 0.6, 0.6 + whole_gain])
+    scores = iter([0.5, *tried])
     monkeypatch.setattr(Validation, "scores", lambda *_: {("out", "PQ"): next(scores)})
     monkeypatch.setattr(Best, "tune", lambda *_: {})
     model = cellstrata.train(from_nuclei(results, checkpoint_every=2), tmp_path / "model")

@@ -43,6 +43,7 @@ def segment_many(
     scheduler: str | None = None,
     progress_of: Callable[[str], AbstractContextManager[Progress | None]] = lambda _: nullcontext(),
     report: Callable[[Outcome], None] = lambda outcome: None,
+    note: Callable[[str], None] = lambda line: None,
 ) -> list[Outcome]:
     """Like `segment`, for slides, folders of them and CSV lists. A bad one stops no other.
 
@@ -56,6 +57,8 @@ def segment_many(
         def attempt(slide: Listed, wait: bool) -> Outcome:
             if slide.error:
                 raise CellstrataError(slide.error)
+            if wait:
+                note(f"Waiting for the run that was at work on {slide.path}")
             with progress_of(slide.path.name) as progress:
                 wanted = Wanted(slide.path, slide.mpp, slide.roi)
                 return _succeeded(slide, *segmenter.stored(wanted, Path(out), progress, wait))

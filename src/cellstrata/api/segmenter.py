@@ -63,18 +63,19 @@ class _Subject(NamedTuple):
     roi_file: Path | None
     roi: shapely.Geometry | None
     stopwatch: Stopwatch
+    workers: Workers
 
 
 @dataclass(frozen=True)
 class Segmenter:
     model: OnnxModel
     shared: SharedModel
-    workers: Workers
+    workers: int | None
     block_size: int
     cluster: Cluster | None
 
     def in_memory(self, wanted: Wanted, progress: Progress | None) -> Segmentation:
-        with _opened(wanted) as subject:
+        with _opened(wanted, self.workers) as subject:
             run, origin, _ = self._start(subject, progress, None)
             objects, regions = joined(run.objects(), object_table()), run.regions()
             origin = _ended(origin, run)
@@ -87,7 +88,7 @@ class Segmenter:
         self, wanted: Wanted, out: Path, progress: Progress | None, wait: bool = True
     ) -> Stored:
         """Without `wait`, raises BusyError if another run is at work on the slide."""
-        with _opened(wanted) as subject, writing(out):
+        with _opened(wanted, self.workers) as subject, writing(out):
             slide, fingerprint = subject.slide, self._fingerprint(subject)
             with locked_scratch(out, slide.identity, fingerprint, wait) as scratch:
                 finished = finished_result(out, slide.stem, fingerprint)
@@ -129,7 +130,7 @@ class Segmenter:
         executor = self._executor(subject)
         with stopwatch.stage("tissue"):
             mpp = min(mask_mpp(slide), overview_mpp(slide))
-            thumbnail = read_thumbnail(damage.slide, mpp, self.workers.map)
+            thumbnail = read_thumbnail(damage.slide, mpp, subject.workers.map)
             damage.require_most_of(shapely.box(*slide.source.scanned))
             has_layers = set(self.model.card.layer_names) - set(NO_LAYERS)
             tissue = find_tissue(slide, thumbnail, MAX_LUMEN_UM2 if has_layers else MAX_HOLE_UM2)
@@ -139,7 +140,7 @@ class Segmenter:
         job = Job(slide, self.model, coverage, self.block_size, stopwatch)
         settings = Settings(
             block_size=self.block_size,
-            workers=self.workers.cores,
+            workers=subject.workers.cores,
             roi=str(subject.roi_file.resolve()) if subject.roi_file else None,
             device=self.shared.device,
         )
@@ -149,7 +150,7 @@ class Segmenter:
     def _executor(self, subject: _Subject) -> Workers | Executor:
         slide = subject.slide
         if self.cluster is None:
-            return self.workers
+            return subject.workers
         if slide.path is None:
             raise CellstrataError("Workers cannot read an array; save it on shared storage.")
         mpp = slide.mpp_xy[0] if slide.mpp_source == "user" else None
@@ -186,11 +187,10 @@ def start_segmenter(
         own_device = "cpu" if cluster else device
         if own_device != "cpu":  # every core reads and decodes, so that the card stays busy
             workers = workers or min(allowed_cores(), MAX_BLOCKS_FEEDING_A_GPU)
-        pool = stack.enter_context(start_workers(workers))
-        loaded = load_model(folder, own_device, pool.spare_cores)
+        loaded = load_model(folder, own_device, Workers(workers).spare_cores)
         place = folder.name if folder.parent == SHIPPED else str(folder.resolve())
         shared = SharedModel(place, loaded.sha256, device, version("cellstrata"))
-        yield Segmenter(loaded, shared, pool, block_size, cluster)
+        yield Segmenter(loaded, shared, workers, block_size, cluster)
 
 
 def _check_settings(workers: int | None, block_size: int) -> None:
@@ -204,13 +204,14 @@ def _check_settings(workers: int | None, block_size: int) -> None:
 
 
 @contextmanager
-def _opened(wanted: Wanted) -> Iterator[_Subject]:
+def _opened(wanted: Wanted, workers: int | None) -> Iterator[_Subject]:
+    """The threads end before the slide is closed, also after an error."""
     stopwatch = Stopwatch()
-    with open_slide(wanted.image, wanted.mpp) as slide:
+    with open_slide(wanted.image, wanted.mpp) as slide, start_workers(workers) as pool:
         name = slide.path.name if slide.path and slide.path.is_file() else slide.stem
         roi_file = None if wanted.roi is None else paired_file(Path(wanted.roi), name)
         roi = None if roi_file is None else _roi_area(roi_file, slide)
-        yield _Subject(slide, signature(slide), roi_file, roi, stopwatch)
+        yield _Subject(slide, signature(slide), roi_file, roi, stopwatch, pool)
 
 
 def _roi_area(path: Path, slide: Slide) -> shapely.Geometry:

@@ -85,6 +85,7 @@ def segment(
         scheduler=scheduler,
         progress_of=progress_bar,
         report=show_outcome,
+        note=show_line,
     )
     if len(outcomes) > 1:
         show_outcomes(outcomes)

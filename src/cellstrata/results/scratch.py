@@ -24,7 +24,7 @@ class Scratch:
     def start(self) -> None:
         for entry in list(self._folder.glob("*")):
             if entry != self._blocks:
-                shutil.rmtree(entry)
+                shutil.rmtree(entry, ignore_errors=True)
         self.draft.mkdir(parents=True)
 
     def names(self) -> set[str]:

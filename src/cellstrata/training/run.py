@@ -150,7 +150,7 @@ class _Run:
         kept = (
             f"step {self.best.step}"
             if self.best.step
-            else "the starting model, which no checkpoint beat"
+            else "the starting model, which no checkpoint clearly beat"
         )
         self.report(
             f"Kept {kept}" + (f"; with tuned thresholds, {_listed(scores)}" if scores else "")
@@ -159,7 +159,9 @@ class _Run:
     def checkpoint(self, candidate: Trainable | Path) -> None:
         began, losses = monotonic(), self.loop.take_losses()
         best, step = self.best, self.loop.step
-        if self._start is None or isinstance(candidate, Path) or not step:
+        if isinstance(candidate, Path):  # a model that works gives way only to a clearly better one
+            scores = best.offer(candidate, step, -best.validation.margin)
+        elif self._start is None or not step:
             scores = best.offer(candidate, step)
         else:  # the whole way is taken only where it is clearly better
             scores = max(
