@@ -120,7 +120,8 @@ def test_a_run_that_only_harms_keeps_the_starting_model(results, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("tried", "kept"), [((0.55, 0.6), 0.5), ((0.6, 0.65), 0.6), ((0.6, 0.67), 0.67)]
+    ("tried", "kept"),
+    [((0.55, 0.55), 0.5), ((0.52, 0.57), 0.57), ((0.6, 0.65), 0.6), ((0.6, 0.67), 0.67)],
 )
 def test_a_gain_within_chance_is_not_taken(tried, kept, results, tmp_path, monkeypatch):
     # The start, halfway, the whole way. One image is held out, so the margin is 0.06.

@@ -31,7 +31,7 @@ class Best:
         self._samples = [batches[step] for step in range(CALIBRATION_BATCHES)]
         are_layers = {scene.example.layers is not None for _, scene in validation.scenes}
         self._tuned = [role for role in card.classes_by_role if (role == "region") in are_layers]
-        self.step, self.score = -1, -1.0
+        self.step, self.score, self._floor = -1, -1.0, -1.0
         self._files: dict[str, bytes] = {}
 
     def offer(self, candidate: Trainable | Path, step: int, handicap: float = 0) -> Scores:
@@ -47,8 +47,10 @@ class Best:
             model = open_model(folder)
             scores = self.validation.scores(model)
             # Without validation all are equal, and the last one is kept.
-            if overall(scores) - handicap > self.score or not scores:
+            if overall(scores) > max(self.score + handicap, self._floor) or not scores:
                 self.step, self.score = step, overall(scores) - handicap
+                if isinstance(candidate, Path):  # it gives way only to a clearly better one
+                    self._floor = self.score + self.validation.margin
                 save_card(_with_scores(card, scores), folder)
                 self._files = {path.name: path.read_bytes() for path in folder.iterdir()}
                 copy_model(_with_scores(card, scores), folder, self.out)
@@ -71,11 +73,12 @@ class Best:
         return scores
 
     def state(self) -> dict[str, Any]:
-        return {"step": self.step, "score": self.score, "files": self._files}
+        return {"step": self.step, "score": self.score, "floor": self._floor, "files": self._files}
 
     def restore(self, state: dict[str, Any]) -> None:
         """Also writes the model again, since a kill may have come between two of its files."""
         self.step, self.score, self._files = state["step"], state["score"], state["files"]
+        self._floor = state["floor"]
         with tempfile.TemporaryDirectory() as name:
             for file, content in self._files.items():
                 Path(name, Path(file).name).write_bytes(content)

@@ -159,9 +159,7 @@ class _Run:
     def checkpoint(self, candidate: Trainable | Path) -> None:
         began, losses = monotonic(), self.loop.take_losses()
         best, step = self.best, self.loop.step
-        if isinstance(candidate, Path):  # a model that works gives way only to a clearly better one
-            scores = best.offer(candidate, step, -best.validation.margin)
-        elif self._start is None or not step:
+        if self._start is None or isinstance(candidate, Path) or not step:
             scores = best.offer(candidate, step)
         else:  # the whole way is taken only where it is clearly better
             scores = max(

@@ -102,7 +102,7 @@ def _geometries(outlines: Geometries) -> list[pa.Array]:
     if not is_simple.all():
         points = points[is_simple[owner]]
     lengths = np.bincount(owner, minlength=len(outlines)) * is_simple
-    starts = np.where(is_simple, '{"type":"Polygon","coordinates":[', None)
+    starts = np.full(len(outlines), '{"type":"Polygon","coordinates":[', object)
     starts[~is_simple] = shapely.to_geojson(outlines[~is_simple])
     ends = compute.if_else(is_simple, "]]}", "")
     return [pa.array(starts, pa.string()), _rings(points, lengths), ends]
