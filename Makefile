@@ -7,7 +7,7 @@ demo: .venv-demo/installed
 	.venv-demo/bin/cellstrata demo
 
 test: .venv/installed
-	.venv/bin/pytest
+	OMP_NUM_THREADS=1 .venv/bin/pytest -n 2 --dist loadfile
 
 lint: .venv/installed
 	.venv/bin/ruff check .

@@ -1,5 +1,6 @@
 """Time and memory with ten times the tissue, with a second worker, and on Dask."""
 
+import os
 import subprocess
 import tempfile
 import time
@@ -36,6 +37,16 @@ def on_dask(slide: Path, out: Path) -> None:
     )
 
 
+def on_cores(count: int, *command: object):
+    """With one worker and two cores, the command would write its tables on the other core."""
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(allowed)[:count])
+    try:
+        return run_command(*command)
+    finally:
+        os.sched_setaffinity(0, allowed)
+
+
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--repeats", type=int, default=3)
@@ -44,14 +55,17 @@ def main() -> None:
         slides = {side: Path(name, f"{side}.tif") for side in (12, 24, 38)}
         areas = {side: write_mosaic(options.data, path, side) for side, path in slides.items()}
         outs = (Path(name, str(number)) for number in count())
-        runs = {key: [] for key in ((12, 1), (12, 2), (24, 1), (24, 2))}
-        for side, workers in [*runs] * options.repeats:
+        runs = {key: [] for key in ((24, 1, 1), (24, 1, 2), (24, 2, 2), (12, 2, 2))}
+        for side, workers, cores in [*runs] * options.repeats:
             command = "segment", slides[side], "-o", next(outs), "--workers", workers
-            runs[side, workers].append(run_command(*command))
-        for side in (24, 12):
-            one, two = (median(run.seconds for run in runs[side, each]) for each in (1, 2))
-            print(f"{areas[side]} mm²: one worker {one:.1f} s, two {two:.1f} s: {one / two:.2f}")
-        memory = median(run.peak_megabytes for run in runs[12, 2])
+            runs[side, workers, cores].append(on_cores(cores, *command))
+        for (side, workers, cores), each in runs.items():
+            seconds = median(run.seconds for run in each)
+            print(
+                f"{areas[side]} mm², {workers} workers on {cores} cores: {seconds:.1f} s",
+                flush=True,
+            )
+        two, memory = map(median, zip(*runs[12, 2, 2], strict=True))
         large = run_command("segment", slides[38], "-o", next(outs), "--workers", 2)
         print(
             f"{areas[38]} mm²: {large.seconds:.1f} s, {large.seconds / two:.1f} times; "

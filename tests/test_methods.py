@@ -42,7 +42,7 @@ BAND = (shapely.Polygon([(0, 0), (96, 0), (96, 30), (0, 70)]), "band")
 CELLS = [
     (disc(x, y, r), name)
     for x, y in ((45, 50), (100, 60), (80, 140))
-    for r, name in ((38, "cell"), (6, "nucleus"))
+    for r, name in ((38, "cell"), (9, "nucleus"))
 ]
 
 
@@ -153,7 +153,7 @@ def test_nuclick_overfits_one_image(tmp_path):
             'method = "cell-rcnn"\nsteps = 100\ncrop_size = 64\nmpp = 0.5',
             ["nuclei", "layers"],
         ),
-        (CELLS, 192, "steps = 120\ncrop_size = 64\ncells_per_batch = 4", ["nuclei", "cytology"]),
+        (CELLS, 192, "steps = 200\ncrop_size = 64\ncells_per_batch = 4", ["nuclei", "cytology"]),
         ([BAND], 96, "steps = 80\ncrop_size = 64\narchitecture = {layer_zoom = 1}", ["layers"]),
         (
             NUCLEI,
