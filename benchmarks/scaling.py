@@ -49,30 +49,20 @@ def on_cores(count: int, *command: object):
 
 def main() -> None:
     arguments = parser(__doc__)
-    arguments.add_argument("--repeats", type=int, default=3)
+    arguments.add_argument("--repeats", type=int, default=1)
     options = arguments.parse_args()
     with tempfile.TemporaryDirectory() as name:
-        slides = {side: Path(name, f"{side}.tif") for side in (12, 24, 38)}
+        slides = {side: Path(name, f"{side}.tif") for side in (12, 38)}
         areas = {side: write_mosaic(options.data, path, side) for side, path in slides.items()}
         outs = (Path(name, str(number)) for number in count())
-        runs = {key: [] for key in ((24, 1, 1), (24, 1, 2), (24, 2, 2), (12, 2, 2))}
+        runs = {key: [] for key in ((38, 1, 1), (38, 1, 2), (38, 2, 2), (12, 1, 1), (12, 2, 2))}
         for side, workers, cores in [*runs] * options.repeats:
             command = "segment", slides[side], "-o", next(outs), "--workers", workers
             runs[side, workers, cores].append(on_cores(cores, *command))
         for (side, workers, cores), each in runs.items():
-            seconds = median(run.seconds for run in each)
-            print(
-                f"{areas[side]} mm², {workers} workers on {cores} cores: {seconds:.1f} s",
-                flush=True,
-            )
-        two, memory = map(median, zip(*runs[12, 2, 2], strict=True))
-        large = run_command("segment", slides[38], "-o", next(outs), "--workers", 2)
-        print(
-            f"{areas[38]} mm²: {large.seconds:.1f} s, {large.seconds / two:.1f} times; "
-            f"{large.peak_megabytes:.0f} MB against {memory:.0f}, "
-            f"{large.peak_megabytes / memory:.2f} times",
-            flush=True,
-        )
+            seconds, memory = map(median, zip(*each, strict=True))
+            setting = f"{areas[side]} mm², {workers} workers on {cores} cores"
+            print(f"{setting}: {seconds:.1f} s, {memory:.0f} MB", flush=True)
         on_dask(slides[38], next(outs))
 
 
