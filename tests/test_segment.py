@@ -107,6 +107,17 @@ def test_the_users_own_files_are_left_alone(slide, tmp_path):
     assert (folder / "notes.txt").read_text() == "mine too"
 
 
+def test_a_record_with_only_the_first_keys_of_its_format_opens(slide, tmp_path):
+    stored = cellstrata.segment(slide, tmp_path)
+    count, run = len(stored.objects), stored.run.model_dump(mode="json")
+    for key in ("kinds", "unreadable", "resumed_blocks", "fingerprint"):
+        del run[key]
+    del run["model"]["layers"], run["settings"]["points"], run["settings"]["device"]
+    (stored.folder / "run.json").write_text(json.dumps(run))
+    assert cellstrata.measure(stored.folder)["count.nucleus"][0] == count
+    assert cellstrata.segment(slide, tmp_path).folder == stored.folder
+
+
 def test_an_interrupted_run_leaves_the_earlier_result(slide, tmp_path):
     def interrupt(share):
         raise KeyboardInterrupt
