@@ -93,9 +93,13 @@ def stacked(tables: Sequence[geopandas.GeoDataFrame]) -> geopandas.GeoDataFrame:
     return pd.concat(parts or [object_table()], ignore_index=True)
 
 
+def only_layers(regions: geopandas.GeoDataFrame) -> geopandas.GeoDataFrame:
+    return regions[~regions["class"].isin(NO_LAYERS)]
+
+
 def layers_under(objects: geopandas.GeoDataFrame, regions: geopandas.GeoDataFrame) -> Any:
     """For each object, the layer under its centroid."""
-    regions, layer = regions[~regions["class"].isin(NO_LAYERS)], np.full(len(objects), None, object)
+    regions, layer = only_layers(regions), np.full(len(objects), None, object)
     if len(regions):
         held = located(regions.geometry.to_numpy(), centres(objects.geometry.to_numpy()))
         for name, rows in zip(regions["class"], held, strict=True):

@@ -11,7 +11,7 @@ from cellstrata.datasets.settling import settled
 from cellstrata.errors import CellstrataError
 from cellstrata.formats.labels import read_labels
 from cellstrata.formats.shapes import Context
-from cellstrata.segmentation import NO_LAYERS, Segmentation
+from cellstrata.segmentation import Segmentation, only_layers
 
 
 def read_regions(path: Path, on: Segmentation) -> geopandas.GeoDataFrame:
@@ -27,7 +27,7 @@ def read_regions(path: Path, on: Segmentation) -> geopandas.GeoDataFrame:
     is_drawn = (objects.area > 0) & ~is_detection & ~np.isin(roles, ("hole", "ignore"))
     roles = np.where(is_drawn, "region", np.where(roles == "hole", "hole", "background"))
     regions = settled(labels, roles, {}).regions
-    regions = regions[~regions["class"].isin(NO_LAYERS)]
+    regions = only_layers(regions)
     if not len(regions):
         raise CellstrataError(f"{path} holds no polygon; draw the regions as closed shapes.")
     if on.size and not regions.intersects(shapely.box(0, 0, *on.size)).any():

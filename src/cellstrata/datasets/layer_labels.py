@@ -8,7 +8,14 @@ from cellstrata.datasets.roles import ASSUMED_MPP
 from cellstrata.datasets.sparseness import is_small, tissue_of
 from cellstrata.geometry import Box, polygonal
 from cellstrata.metrics.layers import BACKGROUND
-from cellstrata.segmentation import NO_LAYERS, UNNAMED, Segmentation, object_table, region_table
+from cellstrata.segmentation import (
+    NO_LAYERS,
+    UNNAMED,
+    Segmentation,
+    object_table,
+    only_layers,
+    region_table,
+)
 
 # The HoVer-Net+ paper's patches: 256 px at 20x, with some drawn layer and this much tissue.
 PATCH_UM = 128
@@ -23,7 +30,7 @@ def layer_coverage(each: LabelledImage, whole: bool) -> shapely.Geometry:
     """Boxes and the regions; on a slide without boxes, the patches that touch a region."""
     labels = each.labels
     assert labels.coverage is not None and labels.size is not None
-    drawn = labels.regions.geometry[~labels.regions["class"].isin(NO_LAYERS)].union_all()
+    drawn = only_layers(labels.regions).geometry.union_all()
     if each.states_layers:
         frame = shapely.box(0, 0, *labels.size)
         return labels.coverage if each.teacher else polygonal((labels.coverage | drawn) & frame)
@@ -50,7 +57,7 @@ def layer_coverage(each: LabelledImage, whole: bool) -> shapely.Geometry:
 def layer_labels(each: LabelledImage, whole: bool, rest: str) -> Segmentation:
     """The regions alone. Tissue that none of them covers gets the class `rest`."""
     labels, coverage = each.labels, layer_coverage(each, whole)
-    drawn = labels.regions[~labels.regions["class"].isin(NO_LAYERS)]
+    drawn = only_layers(labels.regions)
     shapes, names = list(drawn.geometry), drawn["class"].fillna(UNNAMED).tolist()
     if rest != BACKGROUND and not (each.teacher and each.teacher.layers) and not coverage.is_empty:
         shapes.append(polygonal((tissue_of(each) & coverage) - shapely.union_all(shapes)))

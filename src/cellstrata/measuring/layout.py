@@ -14,11 +14,11 @@ from cellstrata.measuring.shapes import without_stairs
 from cellstrata.measuring.widths import local_widths
 from cellstrata.results.folder import Result
 from cellstrata.segmentation import (
-    NO_LAYERS,
     OTHER_TISSUE,
     TISSUE,
     UNCLASSIFIED,
     Segmentation,
+    only_layers,
     unoverlapped,
 )
 from cellstrata.slides.slide import Slide
@@ -45,7 +45,7 @@ class Layout:
         )
 
         regions = labels.regions if drawn is None else drawn
-        regions = regions[~regions["class"].isin(NO_LAYERS)]
+        regions = only_layers(regions)
         has_layers = not (labels.regions["class"] == TISSUE).any() and (not run or run.model.layers)
         self._are_predicted = bool(is_predicted and has_layers and drawn is None)
         self._is_tissue_analysed = run is not None and run.covers_all_tissue

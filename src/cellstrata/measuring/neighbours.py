@@ -31,10 +31,8 @@ def neighbour_measures(
         is_lone = np.isinf(nearest)
         nearest[is_lone] = tree.query(places[rows[is_lone]], 2)[0][:, 1]
         nearest[np.isinf(nearest)] = np.nan
-        by_class = np.transpose(counts).reshape(len(rows), width * len(radii))[
-            :, : len(columns) - 1
-        ]
-        return np.column_stack([nearest, by_class])
+        by_class = np.transpose(counts).reshape(len(rows), width * len(radii))
+        return np.column_stack([nearest, by_class[:, : len(names) * len(radii)]])
 
     columns = ["nearest_um", *(f"within_{r:g}um_{name}" for name in names for r in radii)]
     values = np.empty((len(places), len(columns)), np.float32)

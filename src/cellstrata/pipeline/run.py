@@ -1,10 +1,9 @@
 """Run a model over a slide, and stream the objects out."""
 
-import copy
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 
 import geopandas
 import numpy as np
@@ -63,7 +62,11 @@ class Run:
         self.view = View(job.slide, job.model.card.mpp)
         self.area = moved(job.coverage, 1 / np.array(self.view.scale))
         self.damage = Damage(job.slide)
-        self._size = min(job.block_size, job.model.windows.largest_block or job.block_size)
+        windows = job.model.windows
+        self._size = min(job.block_size, windows.largest_block or job.block_size)
+        self._blocks = list(
+            plan_blocks(self.area, self.view.box, self._size, windows.margin, windows.stride)
+        )
         self._pieces: dict[Block, Pieces] = {}
         self.resumed_blocks = len(self._blocks) - len(self._unfinished())
 
@@ -90,8 +93,7 @@ class Run:
 
     def objects(self) -> Iterator[geopandas.GeoDataFrame]:
         """A table per block. Rows and ids do not depend on the number of workers."""
-        # Preparing is not safe beside the threads that read the area, so it is done on a copy.
-        area, size = copy.copy(self.area), self._size
+        area, size = self.area, self._size
         shapely.prepare(area)
         may_overlap = "nucleus" not in self.job.model.card.classes_by_role
         seams, next_id = Seams(may_overlap), 1
@@ -104,13 +106,6 @@ class Run:
             owned = renumbered(table[np.isin(leader, claimed)], next_id)
             yield owned
             next_id += len(owned)
-
-    @cached_property
-    def _blocks(self) -> list[Block]:
-        windows = self.job.model.windows
-        return list(
-            plan_blocks(self.area, self.view.box, self._size, windows.margin, windows.stride)
-        )
 
     def _unfinished(self) -> list[Block]:
         finished = self._scratch.names() if self._scratch else set()

@@ -12,7 +12,7 @@ from cellstrata.errors import CellstrataError
 from cellstrata.geometry import Box, Point, lie_in
 from cellstrata.measuring.shapes import shape_measures
 from cellstrata.measuring.stain import STAIN_MPP, haematoxylin
-from cellstrata.segmentation import NO_LAYERS, UNCLASSIFIED, layers_under
+from cellstrata.segmentation import NO_LAYERS, UNCLASSIFIED, layers_under, only_layers
 from cellstrata.slides.view import View
 from cellstrata.viewer.session import Session, Snapshot
 
@@ -40,7 +40,7 @@ def legend(session: Session) -> dict[str, Any]:
     run = session.result.run if session.result else None
     listed = list(run.counts) if run else session.model.card.class_names
     counts = dict.fromkeys(listed, 0) | {k: n for k, n in objects.counts().items() if n}
-    layers = regions[~regions["class"].isin(NO_LAYERS)]
+    layers = only_layers(regions)
     areas = (layers.area * (session.slide.mpp / 1000) ** 2).groupby(layers["class"]).sum().to_dict()
     areas = dict.fromkeys(run.model.layers if run else (), 0) | areas
     return {

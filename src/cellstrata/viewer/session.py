@@ -23,7 +23,7 @@ from cellstrata.results import folder
 from cellstrata.results.corrected import corrected_regions
 from cellstrata.results.corrections import Corrections, Edit, State
 from cellstrata.results.run_record import Settings
-from cellstrata.segmentation import NO_LAYERS, Segmentation, object_table, region_table
+from cellstrata.segmentation import Segmentation, object_table, only_layers, region_table
 from cellstrata.slides.slide import open_slide
 from cellstrata.slides.thumbnail import read_thumbnail
 from cellstrata.slides.tissue import find_tissue, mask_mpp
@@ -102,7 +102,7 @@ class Session:
             else:
                 regions = corrected_regions(self.own_regions, state.rows["regions"])
             objects = Index(self._stored, state.rows["objects"], self.slide.mpp)
-            layers = shapes_of(regions[~regions["class"].isin(NO_LAYERS)])
+            layers = shapes_of(only_layers(regions))
             self._snapshot = Snapshot(state, objects, regions, layers)
             return self._snapshot
 

@@ -12,7 +12,7 @@ import shapely
 
 from cellstrata.errors import CellstrataError
 from cellstrata.geometry import Array, rings_of
-from cellstrata.segmentation import NO_LAYERS, UNCLASSIFIED, Segmentation
+from cellstrata.segmentation import UNCLASSIFIED, Segmentation, only_layers
 
 
 class Outline(NamedTuple):
@@ -40,7 +40,7 @@ class Job:
 
     @property
     def layers(self) -> geopandas.GeoDataFrame:
-        return self.labels.regions[~self.labels.regions["class"].isin(NO_LAYERS)]
+        return only_layers(self.labels.regions)
 
     def leave_out_layers(self) -> None:
         self.lost["regions are left out"] += len(self.layers)
