@@ -29,11 +29,14 @@ def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--model", default="nuclei")
     arguments.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS)[:5])
+    arguments.add_argument("--accurate", action="store_true")
     options = arguments.parse_args()
+    flags = ["--accurate"] * options.accurate
     for name in options.sets:
         mpp, settings = SETS[name]
         split = options.data / name.removesuffix("-objects") / "test"
-        print(f"{name} test: {listed(evaluated(split, options.model, mpp, **settings).summary)}")
+        scores = evaluated(split, options.model, mpp, *flags, **settings)
+        print(f"{name} test: {listed(scores.summary)}")
 
 
 if __name__ == "__main__":

@@ -42,16 +42,16 @@ def run_command(*arguments: object) -> Run:
     return Run(time.perf_counter() - start, usage.ru_maxrss * unit / 1e6)
 
 
-def segmented(dataset: Path, model: object, mpp: float, out: Path) -> Run:
+def segmented(dataset: Path, model: object, mpp: float, out: Path, *flags: str) -> Run:
     images = sorted((dataset / "images").iterdir())
-    return run_command("segment", *images, "-o", out, "--mpp", mpp, "--model", model)
+    return run_command("segment", *images, "-o", out, "--mpp", mpp, "--model", model, *flags)
 
 
-def evaluated(dataset: Path, model: object, mpp: float, **options: object):
+def evaluated(dataset: Path, model: object, mpp: float, *flags: str, **options: object):
     import cellstrata  # here, since a child's peak memory starts at its parent's
 
     with tempfile.TemporaryDirectory() as out:
-        segmented(dataset, model, mpp, Path(out))
+        segmented(dataset, model, mpp, Path(out), *flags)
         return cellstrata.evaluate(dataset, out, mpp=mpp, **options)
 
 

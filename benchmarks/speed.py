@@ -3,12 +3,16 @@
 import shutil
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 from statistics import median
+from unittest import mock
 
 from common import parser, run_command, write_mosaic
 
 import cellstrata
+from cellstrata.models.model import OnnxNetwork
+from cellstrata.workers import DEFAULT_BLOCKS_AT_ONCE
 
 
 def stardist_seconds(python: Path, area: float) -> float:
@@ -17,6 +21,21 @@ def stardist_seconds(python: Path, area: float) -> float:
     if done.returncode:
         raise SystemExit(done.stderr)
     return float(done.stdout.split()[-1])
+
+
+def network_seconds(slide: Path) -> float:
+    """The time in the network, per worker."""
+    call, spent = OnnxNetwork.__call__, []
+
+    def timed(network: OnnxNetwork, batch):
+        start = time.perf_counter()
+        outputs = call(network, batch)
+        spent.append(time.perf_counter() - start)
+        return outputs
+
+    with mock.patch.object(OnnxNetwork, "__call__", timed), tempfile.TemporaryDirectory() as out:
+        result = cellstrata.segment(slide, out)
+    return sum(spent) / min(result.run.settings.workers, DEFAULT_BLOCKS_AT_ONCE)
 
 
 def main() -> None:
@@ -37,11 +56,12 @@ def main() -> None:
                 peer.append(stardist_seconds(options.stardist_python, area))
                 print(f"StarDist's network {peer[-1]:.2f} s")
         export = run_command("export", out / "mosaic", "-o", out / "mosaic.geojson")
-        run = cellstrata.load(out / "mosaic").run
+        run, in_network = cellstrata.load(out / "mosaic").run, network_seconds(slide)
     seconds = median(each.seconds for each in ours)
     print(f"{area:g} mm², {sum(run.counts.values()):,} nuclei, stages {run.seconds}")
     print(f"export: {export.seconds:.2f} s, {export.peak_megabytes:.0f} MB")
     print(f"cellstrata, median: {seconds:.2f} s, {seconds / area:.2f} s/mm²")
+    print(f"of that, outside the network: {1 - in_network / seconds:.0%}")
     if peer:
         print(f"StarDist's network, median: {median(peer):.2f} s, {median(peer) / area:.2f} s/mm²")
         print(f"ratio: {median(peer) / seconds:.2f}")

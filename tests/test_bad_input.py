@@ -143,7 +143,7 @@ def test_a_damaged_or_newer_model_is_refused(tmp_path, micrograph):
     model = shutil.copytree(SHIPPED / "nuclei", tmp_path / "model")
     (model / "network.onnx").write_bytes(b"junk")
     assert "network.onnx cannot be read" in refusal(micrograph, tmp_path, mpp=0.5, model=model)
-    (model / "model.json").write_text(json.dumps({"format_version": 2}))
+    (model / "model.json").write_text(json.dumps({"format_version": 99}))
     assert "newer cellstrata" in refusal(micrograph, tmp_path, mpp=0.5, model=model)
 
 

@@ -13,6 +13,7 @@ from cellstrata.geometry import Box, label_image, moved
 from cellstrata.methods.outlines import smooth_outlines
 from cellstrata.methods.strata.decode import Decoding, find_nuclei
 from cellstrata.methods.strata.linking import linked_groups
+from cellstrata.methods.strata.maps import FLOW_GAIN, Outputs
 from cellstrata.methods.strata.targets import make_targets
 from cellstrata.metrics.matching import match
 
@@ -24,17 +25,16 @@ def ellipse(x, y, a, b, angle=0):
     return affinity.rotate(affinity.scale(shapely.Point(x, y).buffer(1), a, b), angle)
 
 
-def decoded(shapes, types=None, wanted=WHOLE):
+def decoded(shapes, types=None, box=WHOLE, **settings):
     ids = label_image(moved(np.array(shapes, object), FINE), SIZE * FINE, SIZE * FINE)
     targets = make_targets(ids, np.array([-1, *(types or [0] * len(shapes))]), SIZE)
     maps = targets["maps"].copy()
     shares = maps[[0, 3]].clip(1e-4, 1 - 1e-4)
     maps[[0, 3]] = np.log(shares / (1 - shares))
     votes = np.stack([targets["types"] == index for index in range(2)]).astype(np.float32)
-    pixels = np.zeros((SIZE, SIZE, 3), np.uint8)
-    settings = Decoding(foreground=0.5)
-    outputs = [*np.split(maps[None], [1, 3], axis=1), votes[None]]
-    return find_nuclei(lambda _: outputs, pixels, wanted, ["a", "b"], 0.5, settings)
+    maps[1:3] *= FLOW_GAIN
+    outputs = Outputs(np.ascontiguousarray(maps.transpose(1, 2, 0)), votes)
+    return find_nuclei(outputs, box, ["a", "b"], 0.5, Decoding(**settings))
 
 
 def ious(shapes, objects):
@@ -69,11 +69,17 @@ def test_a_nucleus_at_the_edge_ends_at_the_edge():
     assert outline.bounds[0] == 0
 
 
-def test_a_nucleus_centred_in_the_wanted_box_is_whole_and_in_its_place():
+def test_a_nucleus_in_a_part_of_the_window_is_whole_and_in_its_place():
     shapes = [ellipse(105, 95, 20, 12), ellipse(100, 118, 5, 5)]
-    objects = decoded(shapes, [1, 0], wanted=Box(99, 91, 110, 120))
+    objects = decoded(shapes, [1, 0], box=Box(43, 35, 128, 128))
     assert (ious(shapes, objects) > 0.95).tolist() == [True, True]
     assert objects["class"].tolist() == ["b", "a"]
+
+
+@pytest.mark.parametrize(("bias", "name"), [(0.9, "a"), (1.1, "b")])
+def test_a_class_wins_once_its_bias_outweighs_the_logits(bias, name):
+    objects = decoded([ellipse(64, 64, 30, 30)], [0], class_bias={"b": bias})
+    assert objects["class"].tolist() == [name]
 
 
 def test_no_foreground_gives_no_object():

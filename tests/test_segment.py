@@ -17,7 +17,7 @@ import cellstrata
 from cellstrata.formats.labels import read_labels
 from cellstrata.geometry import moved
 from cellstrata.metrics.matching import match
-from cellstrata.models.model import SHIPPED
+from cellstrata.models.model import SHIPPED, shipped_names
 
 FILES = ["objects.parquet", "overview.png", "regions.parquet", "run.json"]
 
@@ -163,11 +163,29 @@ def test_qupath_coordinates_count_from_the_scanned_area(tmp_path, micrograph):
     assert shapely.equals_exact(moved(nuclei, offset=(640, 320)), outlines(result), 1e-6).all()
 
 
-def test_the_shipped_model_is_small_and_carries_its_terms():
-    assert sum(path.stat().st_size for path in (SHIPPED / "nuclei").iterdir()) < 10_000_000
-    card = json.loads((SHIPPED / "nuclei" / "model.json").read_bytes())
+@pytest.mark.parametrize("model", ["nuclei", "colon"])
+def test_an_accurate_run_finds_much_the_same_and_is_not_skipped(model, slide, tmp_path):
+    plain = cellstrata.segment(slide, tmp_path, model=model)
+    before, layers = outlines(plain), plain.regions.dissolve("class").geometry
+    accurate = cellstrata.segment(slide, tmp_path, model=model, accurate=True, block_size=256)
+    assert accurate.run.settings.accurate
+    assert 0.65 < match(before, outlines(accurate), 300, 320).panoptic_quality < 0.97
+    shared = layers.intersection(accurate.regions.dissolve("class").geometry, align=True)
+    assert shared.area.sum() > 0.85 * layers.area.sum()
+
+
+def test_a_model_without_an_accurate_mode_says_so(slide):
+    with pytest.raises(cellstrata.CellstrataError, match="leave out --accurate"):
+        cellstrata.segment(slide, model="cytology", accurate=True)
+
+
+@pytest.mark.parametrize("name", shipped_names())
+def test_a_shipped_model_is_small_and_its_card_is_whole(name):
+    assert sum(path.stat().st_size for path in (SHIPPED / name).iterdir()) < 10_000_000
+    card = json.loads((SHIPPED / name / "model.json").read_bytes())
     assert card["terms"].startswith("CC BY-NC-SA 4.0")
-    assert len(card["training_data"]) == 6
+    assert card["weaknesses"] and card["scores"] and card["training_data"]
+    assert all(each["credit"] and each["terms"] for each in card["training_data"])
 
 
 def test_the_block_size_does_not_change_the_nuclei(data):

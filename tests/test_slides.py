@@ -158,6 +158,31 @@ def test_the_best_level_of_a_pyramid_is_read(layout, tmp_path):
             assert (view.read(view.box) == 100 + level).all()
 
 
+@pytest.mark.parametrize(
+    "options", [{}, {"subsampling": (1, 1)}, {"compressionargs": {"outcolorspace": "rgb"}}]
+)
+def test_jpeg_tiles_decoded_at_half_size_are_the_means_of_the_full_ones(
+    options, tmp_path, micrograph
+):
+    tifffile.imwrite(
+        tmp_path / "a.tif", micrograph[:-1, :-1], tile=(64, 96), compression="jpeg", **options
+    )
+    assert_halves_agree(tmp_path / "a.tif")
+
+
+def test_aperio_tiles_decoded_at_half_size_keep_their_colours(data):
+    assert_halves_agree(data / "slides" / "cmu-1-small-region.svs")
+
+
+def assert_halves_agree(path):
+    with open_slide(path, 0.25) as slide:
+        width, height, downsample = slide.source.levels[1]
+        difference = slide.read(1, Box(0, 0, width, height)) - halved(pixels_of(path)).astype(int)
+    assert downsample == 2
+    assert np.abs(difference).mean() < 1
+    assert np.abs(difference).max() < 25
+
+
 @given(st.floats(0.1, 1.5), st.lists(st.integers(0, 25), min_size=4, max_size=4))
 def test_a_pixel_does_not_depend_on_the_box_that_reads_it(micrograph, mpp, insets):
     with open_slide(micrograph, mpp) as slide:

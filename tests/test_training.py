@@ -8,13 +8,11 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-import onnx
 import pytest
 import shapely
 import tifffile
 import torch
 from helpers import batches_of, per_cm, write_features
-from onnx import numpy_helper
 from PIL import Image
 from safetensors.torch import load_file
 
@@ -23,12 +21,11 @@ from cellstrata.methods.strata.network import Strata, nucleus_losses
 from cellstrata.models.card import read_card
 from cellstrata.models.model import SHIPPED, OnnxModel
 from cellstrata.training import loop, splitting, strata_batches
-from cellstrata.training.anchoring import anchor
+from cellstrata.training.anchoring import anchor, take_outlines
 from cellstrata.training.best import Best
 from cellstrata.training.optimiser import Schedule
 from cellstrata.training.preparing import prepare
 from cellstrata.training.recipe import Recipe, read_recipe
-from cellstrata.training.saving import save_network
 from cellstrata.training.validation import Validation
 
 RECIPE = """
@@ -252,7 +249,7 @@ def test_a_group_is_never_split(recipe, tmp_path):
 
 def test_a_step_in_mixed_precision_moves_every_weight(recipe, monkeypatch):
     monkeypatch.setattr(loop, "half_precision", lambda device: torch.bfloat16)
-    network = Strata(2, pretrained=False)
+    network = Strata(2, (2, 3, 1), pretrained=False)
     before = [each.clone() for each in network.parameters()]
     run = loop.Loop(network, batches_of(recipe()), Schedule(1e-3), loop.Budget(steps=1))
     assert len(list(run.steps())) == 1
@@ -321,6 +318,7 @@ def test_labels_stay_on_their_nuclei_in_a_warped_crop(recipe, monkeypatch):
 @pytest.mark.parametrize("artefact", strata_batches.ARTEFACTS)
 def test_an_artefact_changes_the_crop_and_adds_no_nucleus(artefact, recipe, monkeypatch):
     batches = batches_of(recipe(old="batch_size = 4", new="batch_size = 1"))
+    monkeypatch.setattr(strata_batches, "PLAIN_CHANCE", 0)
     monkeypatch.setattr(strata_batches, "ARTEFACTS", {})
     clean = batches[1]
     monkeypatch.setattr(strata_batches, "ARTEFACTS", {artefact: 1})
@@ -362,14 +360,30 @@ def test_a_folder_in_use_is_not_overwritten(recipe, tmp_path):
         cellstrata.train(recipe(), tmp_path / "dots")
 
 
-def test_the_shipped_weights_are_those_of_the_shipped_network(micrograph, tmp_path):
-    def kernels(folder):
-        stored = map(numpy_helper.to_array, onnx.load(folder / "network.onnx").graph.initializer)
-        return np.sort([np.abs(each.astype(int)).sum() for each in stored if each.ndim == 4])
+def test_a_recipe_changes_only_the_parts_of_the_architecture_that_it_names(results, tmp_path):
+    model = cellstrata.train(
+        from_nuclei(results, architecture="{ layer_zoom = 2 }"), tmp_path / "a"
+    )
+    planned, start = (read_card(each).architecture for each in (model, SHIPPED / "nuclei"))
+    assert (planned.layer_zoom, planned.depths) == (2, start.depths)
+    with pytest.raises(cellstrata.CellstrataError, match="another `architecture`"):
+        cellstrata.train(
+            from_nuclei(results, architecture="{ depths = [1, 1, 1] }"), tmp_path / "b"
+        )
 
-    network = Strata(4, pretrained=False).eval()
-    network.load_state_dict(load_file(SHIPPED / "nuclei" / "weights.safetensors"))
-    save_network(network, [{"pixels": micrograph[None, :96, :160].copy()}], tmp_path)
-    # Rounded kernels do not depend on the samples. Their sums allow for another PyTorch's ties.
-    assert len(kernels(tmp_path)) > 30
-    assert kernels(tmp_path) == pytest.approx(kernels(SHIPPED / "nuclei"), abs=5)
+
+def test_a_model_outlines_what_a_dataset_only_types(recipe, tmp_path):
+    path = recipe(old='validation = ["c"]', new='validation = ["c"]\noutlined_by = "nuclei"')
+    prepared = prepare(read_recipe(path), None, print)
+    (dataset,) = prepared.sampler.datasets
+    labelled, held_out = dataset.training[0], list(dataset.validation)
+    take_outlines(dataset, OnnxModel(SHIPPED / "nuclei", accurate=True))
+    outlined = dataset.training[0]
+    label, found = shapely.STRtree(shapely.points(outlined.centres)).query(
+        labelled.shapes, "contains"
+    )
+    assert set(label) == set(range(16))
+    assert (outlined.types[found] == labelled.types[label]).all()
+    assert not set(shapely.to_wkb(outlined.shapes)) & set(shapely.to_wkb(labelled.shapes))
+    assert dataset.validation[0] is held_out[0]
+    assert prepared.card.training_data[0].credit == "outlines model-labelled by nuclei"

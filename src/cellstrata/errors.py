@@ -70,3 +70,8 @@ def writing(path: Path) -> Iterator[None]:
         raise CellstrataError(
             f"{path} cannot be written ({error.strerror or error}); {cure}."
         ) from error
+
+
+def require_known_format(path: Path, version: int, newest: int) -> None:
+    if version > newest:
+        raise CellstrataError(f"{path} is from a newer cellstrata; upgrade to open it.")

@@ -244,11 +244,14 @@ def repaired(polygons: Geometries) -> Geometries:
     return result
 
 
-def snapped(polygons: Geometries) -> Geometries:
-    """On the 0.01 px grid, and valid there."""
-    result = np.asarray(shapely.transform(polygons, lambda points: points.round(DECIMALS)))
+def snapped(polygons: Geometries, scale: ArrayLike = 1.0, offset: ArrayLike = 0.0) -> Geometries:
+    """Moved as by `moved`, then on the 0.01 px grid and valid there."""
+    result = np.asarray(
+        shapely.transform(polygons, lambda points: (points * scale + offset).round(DECIMALS))
+    )
     broken = ~shapely.is_valid(result)
-    result[broken] = shapely.set_precision(repaired(polygons[broken]), 10.0**-DECIMALS)
+    unrounded = repaired(moved(polygons[broken], scale, offset))
+    result[broken] = shapely.set_precision(unrounded, 10.0**-DECIMALS)
     return result
 
 

@@ -33,6 +33,7 @@ class SharedModel(NamedTuple):
     sha256: str
     device: str
     version: str
+    accurate: bool = False
 
 
 class SharedSlide(NamedTuple):
@@ -111,7 +112,7 @@ def work_on_block(slide: SharedSlide, model: SharedModel, order: Order) -> bytes
 @lru_cache(2)
 def worker_model(shared: SharedModel) -> OnnxModel:
     cv2.setNumThreads(1)
-    model = load_model(model_folder(shared.place), chosen_device(shared.device))
+    model = load_model(model_folder(shared.place), chosen_device(shared.device), 0, shared.accurate)
     if (model.sha256, version("cellstrata")) != (shared.sha256, shared.version):
         raise ClusterError(
             f"A worker has another {shared.place} or another cellstrata than {shared.version}; "

@@ -41,6 +41,7 @@ def segment_many(
     block_size: int = BLOCK_SIZE,
     device: str = "cpu",
     scheduler: str | None = None,
+    accurate: bool = False,
     progress_of: Callable[[str], AbstractContextManager[Progress | None]] = lambda _: nullcontext(),
     report: Callable[[Outcome], None] = lambda outcome: None,
     note: Callable[[str], None] = lambda line: None,
@@ -52,7 +53,7 @@ def segment_many(
     given = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
     slides = listed_slides(map(Path, given), mpp, None if roi is None else Path(roi))
     outcomes: dict[int, Outcome] = {}
-    with start_segmenter(model, workers, block_size, device, scheduler) as segmenter:
+    with start_segmenter(model, workers, block_size, device, scheduler, accurate) as segmenter:
 
         def attempt(slide: Listed, wait: bool) -> Outcome:
             if slide.error:

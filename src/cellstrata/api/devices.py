@@ -24,8 +24,10 @@ def chosen_device(wanted: str) -> str:
     return (*gpus, "cpu")[0] if wanted == "auto" else wanted
 
 
-def load_model(folder: Path, device: str, helper_threads: int = 0) -> OnnxModel:
-    model = OnnxModel(folder, helper_threads)
+def load_model(
+    folder: Path, device: str, helper_threads: int = 0, accurate: bool = False
+) -> OnnxModel:
+    model = OnnxModel(folder, helper_threads, accurate)
     if device != "cpu":
         from cellstrata.training.accelerated import networks_on
 

@@ -21,6 +21,7 @@ def segment(
     block_size: int = BLOCK_SIZE,
     device: str = "cpu",
     scheduler: str | None = None,
+    accurate: bool = False,
     progress: Progress | None = None,
 ) -> Segmentation:
     """Find the nuclei of a slide file or an array.
@@ -38,10 +39,11 @@ def segment(
         block_size: the side of a block, in the model's pixels.
         device: cpu, cuda, mps, or auto for a GPU if PyTorch sees one.
         scheduler: the address of a Dask scheduler whose workers take the blocks.
+        accurate: average four mirrored views at two scales, which takes several times as long.
         progress: called with the share that is done, from 0 to 1.
     """
     wanted = Wanted(image, mpp, roi)
-    with start_segmenter(model, workers, block_size, device, scheduler) as segmenter:
+    with start_segmenter(model, workers, block_size, device, scheduler, accurate) as segmenter:
         if out is None:
             return segmenter.in_memory(wanted, progress)
         return segmenter.stored(wanted, Path(out), progress).result

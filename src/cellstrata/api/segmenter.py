@@ -143,6 +143,7 @@ class Segmenter:
             workers=subject.workers.cores,
             roi=str(subject.roi_file.resolve()) if subject.roi_file else None,
             device=self.shared.device,
+            accurate=self.shared.accurate,
         )
         origin = Origin(slide, self.model, coverage, settings, stopwatch, damage.boxes)
         return Run(job, executor, progress, scratch), origin, Overview(slide, thumbnail)
@@ -162,7 +163,7 @@ class Segmenter:
         shared, roi = self.shared, subject.roi
         parts = (
             (subject.signature, subject.slide.mpp_xy, None if roi is None else roi.wkb_hex),
-            (shared.sha256, shared.device, shared.version, self.block_size),
+            (shared.sha256, shared.device, shared.version, shared.accurate, self.block_size),
         )
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 
@@ -177,7 +178,12 @@ class Segmenter:
 
 @contextmanager
 def start_segmenter(
-    model: AnyPath, workers: int | None, block_size: int, device: str, scheduler: str | None
+    model: AnyPath,
+    workers: int | None,
+    block_size: int,
+    device: str,
+    scheduler: str | None,
+    accurate: bool,
 ) -> Iterator[Segmenter]:
     _check_settings(workers, block_size)
     folder = found_model(model)
@@ -187,9 +193,9 @@ def start_segmenter(
         own_device = "cpu" if cluster else device
         if own_device != "cpu":  # every core reads and decodes, so that the card stays busy
             workers = workers or min(allowed_cores(), MAX_BLOCKS_FEEDING_A_GPU)
-        loaded = load_model(folder, own_device, Workers(workers).spare_cores)
+        loaded = load_model(folder, own_device, Workers(workers).spare_cores, accurate)
         place = folder.name if folder.parent == SHIPPED else str(folder.resolve())
-        shared = SharedModel(place, loaded.sha256, device, version("cellstrata"))
+        shared = SharedModel(place, loaded.sha256, device, version("cellstrata"), accurate)
         yield Segmenter(loaded, shared, workers, block_size, cluster)
 
 

@@ -41,7 +41,7 @@ def train(
     if data.is_dir() or not (data.exists() or data.suffix.lower() == ".toml"):
         fields: dict[str, Any] = {"datasets": [{"path": data, "name": data.resolve().name}]}
     else:
-        fields = read_recipe(data).model_dump()
+        fields = read_recipe(data).model_dump(exclude_unset=True)
     if minutes is not None or epochs is not None:
         fields |= dict.fromkeys(BUDGETS)
     fields |= given(

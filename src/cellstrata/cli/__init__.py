@@ -71,6 +71,9 @@ def segment(
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run the blocks on this Dask cluster.")
     ] = None,
+    accurate: Annotated[
+        bool, typer.Option("--accurate", help="Average four views at two scales. Much slower.")
+    ] = False,
 ) -> None:
     """Find the nuclei of slides and their types, or whole cells. Run it again to go on."""
     outcomes = cellstrata.segment_many(
@@ -83,6 +86,7 @@ def segment(
         block_size=block_size,
         device=device,
         scheduler=scheduler,
+        accurate=accurate,
         progress_of=progress_bar,
         report=show_outcome,
         note=show_line,

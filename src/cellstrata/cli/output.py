@@ -31,6 +31,8 @@ def show_models(cards: list["Card"]) -> None:
             f"{role}: {', '.join(names)}" for role, names in card.classes_by_role.items()
         )
         typer.echo(f"{card.name}\n  {card.description}\n  {classes}\n  {card.terms}")
+        for weakness in card.weaknesses:
+            typer.echo(f"  - {weakness}")
 
 
 def show_result(name: str, result: "Result", note: str = "") -> None:

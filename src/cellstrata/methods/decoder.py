@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Generic, Literal, NamedTuple, TypeVar
+from typing import Annotated, Generic, Literal, NamedTuple, TypeVar
 
 import cv2
 import geopandas
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from cellstrata.geometry import Array
 
@@ -18,9 +18,14 @@ UNKNOWN = -1
 """In place of a class index, where a label does not say."""
 
 
+Depth = Annotated[int, Field(ge=1, le=6)]
+
+
 class Architecture(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
+    depths: tuple[Depth, Depth, Depth] = (2, 3, 1)
+    """strata: the convolutions of the nuclei's decoder at strides 8, 4 and 2."""
     layer_zoom: Literal[1, 2, 4] = 4
     """strata: how many times the image is reduced for the layer head."""
     layer_network: Literal["strata", "deeplabv3"] = "strata"
@@ -63,6 +68,7 @@ class Setup(Generic[Settings]):
     settings: Settings
     size: str = "small"
     architecture: Architecture = field(default_factory=Architecture)
+    is_accurate: bool = False
 
 
 def padded_batch(pixels: Array, stride: int) -> Array:

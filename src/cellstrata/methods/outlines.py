@@ -4,10 +4,13 @@ import cv2
 import numpy as np
 import shapely
 
-from cellstrata.geometry import Array, Geometries, Point, repaired
+from cellstrata.geometry import Array, Geometries, Point, ranges, repaired
 
 # The way out of a patch, as x + iy, when its rim is followed east, south, west and north.
 OUTWARD = np.array([-1j, 1, 1j, -1])
+# The negative taps undo the shrinking that plain averaging causes.
+TAPS = np.array([-1, 1, 6, 8, 6, 1, -1]) / 20
+REACH = len(TAPS) // 2
 
 
 def smooth_outlines(
@@ -32,20 +35,25 @@ def smooth_outlines(
     points = column + 1j * row - (0.5 + 0.5j) + OUTWARD[heading] * share
 
     lengths = np.bincount(ring, minlength=len(first_pixels))
-    start, length = (lengths.cumsum() - lengths)[ring], lengths[ring]
-    position = np.arange(len(ring)) - start
+    # Each ring gets the points that come before its start and after its end.
+    index, ring = ranges(np.full(len(lengths), -REACH), lengths + REACH)
+    length = lengths[ring]
+    points = points[(lengths.cumsum() - lengths)[ring] + index % length]
     # Half of the vertices are enough once they are smoothed, except on the tiniest rings.
-    kept = np.flatnonzero((position % 2 == 0) | (length < 12))
-    start, length, position = start[kept], length[kept], position[kept]
-    # The negative taps undo the shrinking that plain averaging causes.
-    smoothed = sum(
-        weight * points[start + (position + shift) % length]
-        for shift, weight in enumerate(np.array([-1, 1, 6, 8, 6, 1, -1]) / 20, start=-3)
-    )
+    kept = np.flatnonzero((index >= 0) & (index < length) & ((index & 1 == 0) | (length < 12)))
+    smoothed = sum(tap * points[kept + shift] for shift, tap in enumerate(TAPS, start=-REACH))
     smoothed = (
         np.clip(np.column_stack([smoothed.real, smoothed.imag]), 0, labels.shape[::-1]) + origin
     )
-    return np.asarray(shapely.polygons(shapely.linearrings(smoothed, indices=ring[kept])))
+    return _polygons(smoothed, np.bincount(ring[kept], minlength=len(first_pixels)))
+
+
+def _polygons(vertices: Array, counts: Array) -> Geometries:
+    """From open rings, one after another. This way is three times as fast as `linearrings`."""
+    ends = counts.cumsum()
+    closed = np.insert(vertices, ends, vertices[ends - counts], axis=0)
+    offsets = np.append(0, (counts + 1).cumsum()), np.arange(len(counts) + 1)
+    return np.asarray(shapely.from_ragged_array(shapely.GeometryType.POLYGON, closed, offsets))
 
 
 def _walk(labels: Array, starts: Array, strides: Array) -> tuple[Array, Array, Array]:

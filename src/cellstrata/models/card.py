@@ -6,11 +6,11 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, model_validator
 
-from cellstrata.errors import CellstrataError, reading
+from cellstrata.errors import reading, require_known_format
 from cellstrata.methods.decoder import Architecture, DecodingSettings
 from cellstrata.methods.table import METHODS
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CARD_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
 
@@ -44,6 +44,8 @@ class Card(BaseModel):
     format_version: int = FORMAT_VERSION
     name: str
     description: str = ""
+    weaknesses: list[str] = []
+    """Where it is known to fail."""
     method: str = "strata"
     size: Literal["small", "paper"] = "small"
     architecture: Architecture = Architecture()
@@ -102,6 +104,5 @@ def read_card(folder: Path) -> Card:
     path = folder / CARD_FILE
     with reading(path, "a model card", "copy or train the model again"):
         fields = json.loads(path.read_bytes())
-        if fields["format_version"] > FORMAT_VERSION:
-            raise CellstrataError(f"{folder} is from a newer cellstrata; upgrade to run it.")
+        require_known_format(folder, fields["format_version"], FORMAT_VERSION)
         return Card.model_validate(fields)

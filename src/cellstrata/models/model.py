@@ -13,6 +13,7 @@ from cellstrata.errors import CellstrataError, reading
 from cellstrata.geometry import Array, Box, Geometries
 from cellstrata.methods.decoder import Network, Prediction, Setup, Windows
 from cellstrata.methods.nuclick import decode as nuclick
+from cellstrata.methods.strata.maps import FINER
 from cellstrata.methods.table import METHODS
 from cellstrata.models.card import CARD_FILE, Card, network_file, read_card
 from cellstrata.slides.colour import greyed
@@ -56,8 +57,11 @@ class OnnxNetwork:
 
 
 class OnnxModel:
-    def __init__(self, folder: Path, helper_threads: int = 0) -> None:
-        self.card = read_card(folder)
+    def __init__(self, folder: Path, helper_threads: int = 0, accurate: bool = False) -> None:
+        self.card, self._is_accurate = read_card(folder), accurate
+        if accurate:
+            _require_accurate_mode(self.card)
+            self.card.mpp /= FINER
         networks = {
             name: OnnxNetwork(folder / network_file(name), helper_threads)
             for name in self.card.network_names
@@ -87,7 +91,27 @@ class OnnxModel:
     def _setup(self, mpp: float) -> Setup[Any]:
         card = self.card
         return Setup(
-            self.networks, card.classes_by_role, mpp, card.settings, card.size, card.architecture
+            self.networks,
+            card.classes_by_role,
+            mpp,
+            card.settings,
+            card.size,
+            card.architecture,
+            self._is_accurate,
+        )
+
+
+def _require_accurate_mode(card: Card) -> None:
+    # Layers that are not reduced would need a stride of one and a half pixels.
+    has_fine_layers = card.layer_names and card.architecture.layer_zoom == 1
+    if (
+        card.method != "strata"
+        or {*card.classes_by_role} - {"region"} != {"nucleus"}
+        or has_fine_layers
+    ):
+        raise CellstrataError(
+            f"{card.name} has no accurate mode, which is for models like nuclei and colon; "
+            "leave out --accurate."
         )
 
 

@@ -58,7 +58,7 @@ def segment_block(slide: Slide, model: Model, order: Order) -> bytes:
 
 def in_slide(outlines: Geometries, view: View, window: Box, size: tuple[int, int]) -> Geometries:
     """From a window's pixels to the slide's, and cut to the slide."""
-    outlines = snapped(moved(outlines, view.scale, np.multiply(window[:2], view.scale)))
+    outlines = snapped(outlines, view.scale, np.multiply(window[:2], view.scale))
     bounds = shapely.bounds(outlines)
     for index in np.flatnonzero(((bounds[:, :2] < 0) | (bounds[:, 2:] > size)).any(axis=1)):
         outlines[index] = snapped(

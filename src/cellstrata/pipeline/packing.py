@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 import shapely
 
-from cellstrata.geometry import DECIMALS, Array, Box, Geometries
+from cellstrata.geometry import DECIMALS, Array, Box, Geometries, rings_of
 from cellstrata.pipeline.regions import Pieces
 from cellstrata.segmentation import object_table
 
@@ -64,27 +64,27 @@ def unpacked(stored: bytes) -> Found:
 
 
 def _packed_shapes(shapes: Geometries) -> dict[str, Array]:
-    if not len(shapes):
-        return {}
-    _, points, offsets = shapely.to_ragged_array(shapes)
-    steps = np.diff(np.rint(points.T * GRID).astype("<i4"), prepend=np.int32(0))
+    rings = rings_of(shapes)
+    steps = np.diff(np.rint(rings.vertices.T * GRID).astype("<i4"), prepend=np.int32(0))
     # With the sign in the lowest bit, the higher bytes are nearly all zero.
     folded = (steps << 1 ^ steps >> 31).ravel()
+    shells = np.flatnonzero(~rings.is_hole)
     return {
         "steps": np.ascontiguousarray(folded.view(np.uint8).reshape(-1, 4).T),
         "is_single": shapely.get_type_id(shapes) == shapely.GeometryType.POLYGON,
-        **{f"counts {level}": np.diff(each, prepend=0) for level, each in enumerate(offsets)},
+        "vertices": rings.lengths,
+        "rings": np.diff(shells, append=len(rings.lengths)),
+        "parts": np.bincount(rings.owner[shells], minlength=len(shapes)),
     }
 
 
 def _unpacked_shapes(arrays: Mapping[str, Array]) -> Geometries:
-    if "steps" not in arrays:
-        return np.zeros(0, object)
     folded = np.ascontiguousarray(arrays["steps"].T).view("<i4").reshape(2, -1)
     points = np.ascontiguousarray((folded >> 1 ^ -(folded & 1)).cumsum(axis=1).T / GRID)
-    offsets = [each.cumsum() for name, each in arrays.items() if name.startswith("counts")]
-    is_single, types = arrays["is_single"], shapely.GeometryType
-    if is_single.all():
-        return np.asarray(shapely.from_ragged_array(types.POLYGON, points, offsets))
-    shapes = shapely.from_ragged_array(types.MULTIPOLYGON, points, offsets)
-    return np.asarray(np.where(is_single, shapely.get_geometry(shapes, 0), shapes))
+    offsets = [np.append(0, arrays[name].cumsum()) for name in ("vertices", "rings")]
+    parts = shapely.from_ragged_array(shapely.GeometryType.POLYGON, points, offsets)
+    owner = np.arange(len(arrays["parts"])).repeat(arrays["parts"])
+    shapes, is_single = np.full(len(arrays["parts"]), shapely.Polygon()), arrays["is_single"][owner]
+    shapes[owner[is_single]] = parts[is_single]
+    shapely.multipolygons(parts[~is_single], indices=owner[~is_single], out=shapes)
+    return shapes

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple, get_args
 
 import shapely
 
-from cellstrata.errors import CellstrataError, reading
+from cellstrata.errors import CellstrataError, reading, require_known_format
 
 FORMAT_VERSION = 1
 CORRECTIONS_FILE = "corrections.sqlite"
@@ -96,8 +96,8 @@ class Corrections:
         try:
             with closing(sqlite3.connect(self.path, 30, isolation_level=None)) as journal, journal:
                 journal.execute(f"BEGIN {locking}")
-                if journal.execute("PRAGMA user_version").fetchone()[0] > FORMAT_VERSION:
-                    raise CellstrataError(f"{self.path} is from a newer cellstrata; upgrade.")
+                (version,) = journal.execute("PRAGMA user_version").fetchone()
+                require_known_format(self.path, version, FORMAT_VERSION)
                 yield journal
         except sqlite3.Error as error:
             raise CellstrataError(

@@ -29,7 +29,12 @@ def write_tables(
     schema = schema.with_metadata({**schema.metadata, "geo": json.dumps(GEO)})
     # No outline repeats, and a least or greatest one means nothing.
     plain = [name for name in schema.names if name != "geometry"]
-    options = {"compression": "zstd", "use_dictionary": plain, "write_statistics": plain}
+    options = {
+        "compression": "zstd",
+        "compression_level": -1,
+        "use_dictionary": plain,
+        "write_statistics": plain,
+    }
     with path.open("wb") as file, parquet.ParquetWriter(file, schema, **options) as writer:
         waiting = schema.empty_table()
         for table in tables:

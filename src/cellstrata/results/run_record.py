@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from cellstrata.errors import CellstrataError, reading
+from cellstrata.errors import CellstrataError, reading, require_known_format
 
 FORMAT_VERSION = 1
 RUN_FILE = "run.json"
@@ -35,6 +35,7 @@ class Settings(BaseModel):
     roi: str | None
     points: str | None = None
     device: str = "cpu"
+    accurate: bool = False
 
 
 class RunRecord(BaseModel):
@@ -80,6 +81,5 @@ def read_run(folder: Path, name: str = RUN_FILE) -> RunRecord:
         )
     with reading(path if folder.exists() else folder, "a run record", "segment the slide again"):
         fields = json.loads(path.read_bytes())
-        if fields["format_version"] > FORMAT_VERSION:
-            raise CellstrataError(f"{folder} is from a newer cellstrata; upgrade to open it.")
+        require_known_format(folder, fields["format_version"], FORMAT_VERSION)
         return RunRecord.model_validate(fields)

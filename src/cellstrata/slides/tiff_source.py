@@ -13,8 +13,10 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPageSe
 
 from cellstrata.geometry import Array, Box
 from cellstrata.slides.colour import GLASS, to_rgb, white_level
+from cellstrata.slides.half_jpeg import can_be_halved, halved_tile
 from cellstrata.slides.source import (
     MAX_UNTILED_PIXELS,
+    Level,
     OnDamage,
     UnusableSlideError,
     assembled,
@@ -52,6 +54,9 @@ class TiffSource:
         self._white = self._levels[-1].white_level()
         self.compression = series[0].keyframe.compression
         self.levels = pyramid([size_of(level) for level in series])
+        if can_be_halved(series[0].keyframe) and all(at.downsample > 2.5 for at in self.levels[1:]):
+            self._levels.insert(1, _HalvedLevel(series[0]))
+            self.levels.insert(1, Level(self.levels[0].width // 2, self.levels[0].height // 2, 2))
         self.scanned = Box(0, 0, *size_of(series[0]))
         self.mpp = pixel_size(self._tiff)
         width, height = self._levels[0].tile_size
@@ -155,6 +160,17 @@ class _TiffLevel:
         with self._file.lock:
             self._file.seek(start)
             return self._file.read(count)
+
+
+class _HalvedLevel(_TiffLevel):
+    def __init__(self, series: TiffPageSeries) -> None:
+        super().__init__(series)
+        self.tile_size = self.tile_size[0] // 2, self.tile_size[1] // 2
+
+    def _samples(self, index: int) -> Array | None:
+        page = self._key
+        stored = self._bytes(page.dataoffsets[index], page.databytecounts[index])
+        return halved_tile(page, stored) if stored else None
 
 
 def _lacks_pages(tiff: TiffFile) -> bool:

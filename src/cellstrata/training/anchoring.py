@@ -48,6 +48,14 @@ def anchor(datasets: list[Examples], start: OnnxModel, card: Card) -> str | None
     return what
 
 
+def take_outlines(dataset: Examples, teacher: OnnxModel) -> None:
+    """In place of those of the training examples, whose labels then give the types."""
+    dataset.training[:] = [
+        _outlined(example, teacher) if example.is_of("objects") else example
+        for example in dataset.training
+    ]
+
+
 def _typed(example: Example, start: OnnxModel) -> Example:
     found = Scene(example, start.card.mpp).found(start)
     found = found[found["kind"] == next(iter(start.card.classes_by_role))]
@@ -59,17 +67,18 @@ def _typed(example: Example, start: OnnxModel) -> Example:
 def _outlined(example: Example, start: OnnxModel) -> Example:
     found = Scene(example, start.card.mpp).found(start)
     outlines = found.geometry.to_numpy()[found["kind"] == "nucleus"]
-    missed = np.delete(
-        np.arange(len(example.shapes)), shapely.STRtree(outlines).query(example.shapes, "within")[0]
-    )
+    points = shapely.point_on_surface(example.shapes)
+    missed = np.delete(np.arange(len(points)), shapely.STRtree(outlines).query(points, "within")[0])
+    types = _types_within(outlines, points, example.types)
+    # One label may cover several touching nuclei.
+    inner, label = shapely.STRtree(example.shapes).query(shapely.centroid(outlines), "within")
+    types[inner] = example.types[label]
     count = len(outlines) + len(missed)
     return replace(
         example,
-        shapes=np.concatenate([outlines, example.shapes[missed]]),
+        shapes=np.concatenate([outlines, points[missed]]),
         is_cell=np.zeros(count, bool),
-        types=np.append(
-            _types_within(outlines, example.shapes, example.types), example.types[missed]
-        ),
+        types=np.append(types, example.types[missed]),
         parents=np.full(count, NO_PARENT),
         teaches=example.teaches | {"foreground", "geometry"},
     )

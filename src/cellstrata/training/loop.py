@@ -21,7 +21,7 @@ from cellstrata.training.trainers import MakeBatch
 from cellstrata.training.weights import move_towards
 from cellstrata.workers import allowed_cores
 
-AVERAGED_STEPS = 300
+AVERAGED_STEPS = 1000
 MAX_LOADERS = 32
 
 
@@ -50,9 +50,9 @@ def training_device() -> torch.device:
 
 
 def half_precision(device: torch.device) -> torch.dtype | None:
-    """None on a CPU, where most models emulate it slowly."""
+    """None on a CPU that would emulate it, which is slow."""
     if device.type != "cuda":
-        return None
+        return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else None
     return (
         torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
     )

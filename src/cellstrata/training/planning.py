@@ -1,6 +1,7 @@
 """From a recipe, its data and the starting model to the card of the model to train."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -27,13 +28,21 @@ def method_and_size(recipe: Recipe, start: Card | None) -> tuple[str, str]:
             f"{start.name} is a {start.size} {start.method} model, and cannot start a {size} "
             f"{method} one; leave out --from, or --method and --size."
         )
-    if start and start.layer_names and recipe.architecture not in (None, start.architecture):
+    new = _architecture(recipe, start)
+    if start and (
+        new != start.architecture if start.layer_names else new.depths != start.architecture.depths
+    ):
         raise CellstrataError(
             f"{start.name} has another `architecture`; leave that out of the recipe."
         )
     if (size, "nucleus") not in TRAINERS[method].defaults:
         raise CellstrataError(f"The method {method} has no {size} size; leave out --size.")
     return method, size
+
+
+def _architecture(recipe: Recipe, start: Card | None) -> Architecture:
+    stated = recipe.architecture.model_dump(exclude_unset=True) if recipe.architecture else {}
+    return (start.architecture if start else Architecture()).model_copy(update=stated)
 
 
 def labelled_objects(dataset: Dataset) -> pd.DataFrame:
@@ -101,7 +110,7 @@ def plan_card(
         classes += [
             ModelClass.model_validate({"name": name, "role": role}) for name in names or [role]
         ]
-    architecture = recipe.architecture or (start.architecture if start else Architecture())
+    architecture = _architecture(recipe, start)
     terms = [recipe.terms or (start.terms if start else "")]
     terms += [each.teacher.terms for data in datasets for each in data.images if each.teacher]
     decoding = (start.decoding if start else {}) | (
@@ -195,11 +204,13 @@ def _chosen_classes(found: list[str], stated: list[str] | None, before: list[str
 
 def training_data(dataset: Dataset, recipe: DatasetRecipe, images: int) -> TrainingData:
     teachers = sorted({each.teacher.name for each in dataset.images if each.teacher})
+    outlines = recipe.outlined_by and f"outlines model-labelled by {Path(recipe.outlined_by).name}"
+    credit = recipe.credit or (f"model-labelled by {', '.join(teachers)}" if teachers else "")
     return TrainingData(
         name=recipe.name,
         images=images,
         teaches=list(recipe.teaches or ()),
-        credit=recipe.credit or (f"model-labelled by {', '.join(teachers)}" if teachers else ""),
+        credit="; ".join(filter(None, (credit, outlines))),
         terms=recipe.terms,
     )
 

@@ -23,6 +23,8 @@ class DatasetRecipe(DatasetSettings):
     teaches: list[Head] | None = None
     rest: str | None = None
     """The layer of the tissue that no region covers."""
+    outlined_by: str | None = None
+    """A model whose outlines stand in for the labels', which give their types only."""
     share: PositiveFloat = 1.0
     validation: list[str] | None = None
     group: re.Pattern[str] | None = None
@@ -94,6 +96,10 @@ def read_recipe(path: Path) -> Recipe:
     for dataset in recipe.datasets:
         dataset.path = path.parent / dataset.path
         dataset.labels = dataset.labels and path.parent / dataset.labels
-    if recipe.start and recipe.start not in model_names():
-        recipe.start = str(path.parent.absolute() / recipe.start)
+        dataset.outlined_by = _model_from(path.parent, dataset.outlined_by)
+    recipe.start = _model_from(path.parent, recipe.start)
     return recipe
+
+
+def _model_from(folder: Path, model: str | None) -> str | None:
+    return str(folder.absolute() / model) if model and model not in model_names() else model

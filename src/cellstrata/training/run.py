@@ -12,7 +12,7 @@ from cellstrata.errors import CellstrataError
 from cellstrata.methods.trainable import Trainable
 from cellstrata.models.card import Card
 from cellstrata.models.model import OnnxModel, model_folder
-from cellstrata.training.anchoring import anchor
+from cellstrata.training.anchoring import anchor, take_outlines
 from cellstrata.training.best import Best
 from cellstrata.training.examples import layer_mpp
 from cellstrata.training.loop import Batches, Budget, Loop
@@ -39,13 +39,22 @@ def train_model(recipe: Recipe, out: Path, report: Report) -> None:
 
     prepared = prepare(recipe, start.card if start else None, report)
     card, datasets = prepared.card, prepared.sampler.datasets
-    inputs = fingerprint(datasets, start.sha256 if start else "")
+    teachers = [
+        (each, open_model(model_folder(name), accurate=True))
+        for each in datasets
+        if (name := each.recipe.outlined_by)
+    ]
+    models = [start, *(teacher for _, teacher in teachers)]
+    inputs = fingerprint(datasets, "".join(each.sha256 for each in models if each))
     with folder.locked():
         folder.require_free(inputs)
         if folder.is_finished:
             report(f"{out} is finished already")
             return
         folder.write_record(inputs, finished=False)
+        for dataset, teacher in teachers:
+            report(f"{teacher.card.name} outlines the nuclei of {dataset.recipe.name}")
+            take_outlines(dataset, teacher)
         draw_samples(folder.path / "samples.png", prepared.sampler, card)
         report(f"Samples with their labels: {folder.path / 'samples.png'}")
         if start and (what := anchor(datasets, start, card)):

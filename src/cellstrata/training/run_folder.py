@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 
 from cellstrata.errors import CellstrataError, reading
 from cellstrata.files import replacing
+from cellstrata.methods.decoder import Architecture
 from cellstrata.training.importing import read_numbers
 from cellstrata.training.recipe import BUDGETS, Recipe
 from cellstrata.training.sampling import Examples
@@ -24,7 +25,7 @@ class RunFolder:
         self._record, self._checkpoint = self.path / "recipe.json", self.path / "checkpoint.pt"
         self._budget = recipe.model_dump(include=set(BUDGETS))
         free: dict[str, Any] = dict.fromkeys((*BUDGETS, "checkpoint_every", "start"), True)
-        places = {"datasets": {"__all__": {"path", "labels"}}}
+        places = {"datasets": {"__all__": {"path", "labels", "outlined_by"}}}
         self._settings = recipe.model_dump(mode="json", exclude=free | places)
 
     def _stored(self) -> dict[str, Any] | None:
@@ -32,6 +33,10 @@ class RunFolder:
             return None
         with reading(self._record, "a training record", "choose another folder with -o"):
             stored = json.loads(self._record.read_bytes())
+            if architecture := stored["settings"].get("architecture"):  # it may predate some keys
+                stored["settings"]["architecture"] = Architecture(**architecture).model_dump(
+                    mode="json"
+                )
             return {key: stored[key] for key in ("settings", "budget", "inputs", "finished")}
 
     def require_free(self, inputs: str | None = None) -> None:

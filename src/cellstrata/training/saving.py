@@ -4,8 +4,10 @@ import copy
 import shutil
 import tempfile
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import onnx
 import torch
 from onnxruntime import quantization
@@ -13,13 +15,22 @@ from safetensors.torch import save
 
 from cellstrata.files import replacing
 from cellstrata.geometry import Array
+from cellstrata.methods.strata.body import LEVEL_SPREAD, MEAN_LEVEL
 from cellstrata.methods.trainable import Graph, Trainable
 from cellstrata.models.card import CARD_FILE, WEIGHTS_FILE, Card, network_file
+
+# An activation's range is the mean of those in groups of this many crops. The widest of all
+# would spend most of the 8 bits on outliers, and double the error.
+CROPS_PER_RANGE = 2
 
 
 class _Samples(quantization.CalibrationDataReader):  # type: ignore[misc]
     def __init__(self, batches: list[Array]) -> None:
-        self._feeds = ({"pixels": batch} for batch in batches)
+        self._feeds = (
+            {"pixels": batch[start : start + CROPS_PER_RANGE]}
+            for batch in batches
+            for start in range(0, len(batch), CROPS_PER_RANGE)
+        )
 
     def get_next(self) -> dict[str, Array] | None:
         return next(self._feeds, None)
@@ -78,8 +89,12 @@ def _quantise(path: Path, inputs: list[Array]) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         prepared = Path(scratch, "prepared.onnx")
         quantization.quant_pre_process(path, prepared, skip_symbolic_shape=True)
-        # Scaling the input stays in floats, so that the pixels are rounded once and losslessly.
         nodes = onnx.load(prepared).graph.node
+        scaling = _input_scaling(nodes)
+        levels = {
+            "scale": np.array(1 / LEVEL_SPREAD, np.float32),
+            "zero_point": np.array(MEAN_LEVEL, np.uint8),
+        }
         quantization.quantize_static(
             prepared,
             path,
@@ -88,5 +103,35 @@ def _quantise(path: Path, inputs: list[Array]) -> None:
             activation_type=quantization.QuantType.QUInt8,
             # Full 8-bit weights overflow on x86 processors without VNNI.
             reduce_range=True,
-            nodes_to_exclude=[node.name for node in nodes if node.op_type in ("Sub", "Div")],
+            nodes_to_exclude=[node.name for node in scaling],
+            extra_options={
+                "CalibMovingAverage": True,
+                "TensorQuantOverrides": {scaling[-1].output[0]: [levels]},
+            },
         )
+    _drop_input_scaling(path)
+
+
+def _input_scaling(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
+    """The cast, the subtraction and the division of `scaled`."""
+    making = {node.output[0]: node for node in nodes}
+    subtraction = next(node for node in nodes if node.op_type == "Sub")
+    division = next(node for node in nodes if subtraction.output[0] in node.input)
+    return [making[subtraction.input[0]], subtraction, division]
+
+
+def _drop_input_scaling(path: Path) -> None:
+    """Scaled and rounded to 8 bits, the pixels are what they were."""
+    model = onnx.load(path)
+    nodes = model.graph.node
+    scaling = _input_scaling(nodes)
+    rounding = next(node for node in nodes if scaling[-1].output[0] in node.input)
+    for node in nodes:
+        if rounding.output[0] in node.input:
+            node.input[0] = scaling[0].input[0]
+    for node in (*scaling, rounding):
+        nodes.remove(node)
+    used = {name for node in nodes for name in node.input}
+    for constant in [each for each in model.graph.initializer if each.name not in used]:
+        model.graph.initializer.remove(constant)
+    onnx.save(model, path)

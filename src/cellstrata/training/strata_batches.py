@@ -15,7 +15,9 @@ from cellstrata.training.prompt_crops import cell_crop
 from cellstrata.training.sampling import CropSettings, Sampler, layer_crop, stack
 from cellstrata.training.warping import OVERSAMPLING, random_warp, reduced
 
-IMMUNOSTAIN_CHANCE = 0.14
+# Crops whose colours stay as they are, since they are the best sign of the types.
+PLAIN_CHANCE = 0.3
+IMMUNOSTAIN_CHANCE = 0.18
 MAX_CLASS_WEIGHT = 5
 # A point gives its type to a disc this large, and leaves the outline open in a larger one.
 POINT_RADIUS_UM, POINT_REACH_UM = 2.0, 6.0
@@ -64,7 +66,25 @@ class StrataBatches:
             ids[cv2.dilate(ids.astype(np.float32), np.ones((7, 7), np.uint8)) > ids] = 0
             teaches -= {"geometry"}
         types = np.append(UNKNOWN, np.where(example.is_known[rows], example.types[rows], UNKNOWN))
-        density = stains.to_density(warp.pixels())
+        pixels = warp.pixels()
+        if "cell" in card.classes_by_role or random.random() > PLAIN_CHANCE:
+            pixels = self._changed(pixels, ids, types, teaches, random)
+        return {
+            "pixels": pixels,
+            "known": known,
+            "teaches_flow": np.array(separation == "flow"),
+            **make_targets(ids, types, size),
+            **{
+                f"teaches_{head}": np.array(head in teaches)
+                for head in ("foreground", "geometry", "type")
+            },
+        }
+
+    def _changed(
+        self, pixels: Array, ids: Array, types: Array, teaches: frozenset[str], random: Generator
+    ) -> Array:
+        """As from another lab. What an artefact hides is taken out of `ids`."""
+        card, density = self.settings.card, stains.to_density(pixels)
         # DAB and artefacts are placed by where the nuclei are, which points do not tell.
         is_section = "foreground" in teaches and "cell" not in card.classes_by_role
         if is_section and random.random() < IMMUNOSTAIN_CHANCE:
@@ -77,16 +97,7 @@ class StrataBatches:
             if is_section and random.random() < chance:
                 density, hidden = artefact(density, reduced((ids > 0).astype(np.float32)), random)
                 ids[hidden.repeat(OVERSAMPLING, 0).repeat(OVERSAMPLING, 1)] = 0
-        return {
-            "pixels": self.settings.scanned(density, random),
-            "known": known,
-            "teaches_flow": np.array(separation == "flow"),
-            **make_targets(ids, types, size),
-            **{
-                f"teaches_{head}": np.array(head in teaches)
-                for head in ("foreground", "geometry", "type")
-            },
-        }
+        return self.settings.scanned(density, random)
 
 
 def _class_weights(sampler: Sampler, class_count: int) -> Array:

@@ -58,7 +58,11 @@ def _strata(card: Card, pretrained: bool) -> Trainable:
     if layers and "nucleus" not in roles:
         return layers
     return Strata(
-        len(card.learnt_classes), pretrained, "cell" in roles, layers.layers if layers else None
+        len(card.learnt_classes),
+        card.architecture.depths,
+        pretrained,
+        "cell" in roles,
+        layers.layers if layers else None,
     )
 
 

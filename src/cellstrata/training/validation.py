@@ -95,8 +95,8 @@ class Validation:
         return best
 
 
-def open_model(folder: Path) -> OnnxModel:
-    return OnnxModel(folder, allowed_cores() - 1)
+def open_model(folder: Path, accurate: bool = False) -> OnnxModel:
+    return OnnxModel(folder, allowed_cores() - 1, accurate)
 
 
 class _Remembering:

@@ -29,7 +29,7 @@ def write_hovernet_mat(job: Job) -> None:
     ids = maps.draw(maps.strip(0, height, 1), Box(0, 0, width, height))
     ids = np.zeros((height, width), np.int32) if ids is None else ids.view(np.int32)
     uids, (types, names) = maps.objects["id"].to_numpy(), pd.factorize(maps.objects["class"], True)
-    type_of_id = np.zeros(uids.max(initial=0) + 1, np.int32)
+    type_of_id = np.zeros(uids.max(initial=0) + 1, np.min_scalar_type(len(names)))
     type_of_id[uids] = types + 1
     fields = {
         "inst_map": ids,

@@ -8,7 +8,6 @@ import cv2
 import geopandas
 import numpy as np
 from pydantic import Field
-from scipy import ndimage
 
 from cellstrata.geometry import Array, Box, mask_outlines
 from cellstrata.methods.decoder import MAIN_NETWORK, Prediction, Setup, Windows
@@ -86,7 +85,7 @@ def _labels(
         if np.count_nonzero(is_free[chance > 0.5]) > MIN_KEPT_SHARE * (chance > 0.5).sum():
             wins = allowed[place] & (chance > strongest[place])
             labels[place][wins], strongest[place][wins] = index + 1, chance[wins]
-    for number, place in enumerate(ndimage.find_objects(labels), start=1):
+    for number, place in enumerate(_places(labels), start=1):
         if place is not None:
             own = labels[place] == number
             labels[place][own & ~main_patches(own[None])[0]] = 0
@@ -99,6 +98,12 @@ def _labels(
     is_large = np.append(False, stats[1:, cv2.CC_STAT_AREA] * mpp**2 >= settings.min_unclaimed_um2)
     labels += ((len(claims) + is_large.cumsum()) * is_large).astype(np.int32)[patches]
     return labels, np.append(found.scores, np.full(is_large.sum(), np.nan))
+
+
+def _places(labels: Array) -> list[tuple[slice, slice] | None]:
+    from scipy.ndimage import find_objects  # a third of a second that other methods do not need
+
+    return list(find_objects(labels))
 
 
 def _claim(box: Array, mask: Array, shape: tuple[int, int]) -> tuple[tuple[slice, slice], Array]:
@@ -123,7 +128,7 @@ def _objects(
     labels: Array, scores: Array, class_logits: Array | None, classes: list[str], kind: str
 ) -> geopandas.GeoDataFrame:
     """Outlines follow the pixels' edges, so that neighbours touch and never overlap."""
-    places = {n: place for n, place in enumerate(ndimage.find_objects(labels)) if place}
+    places = {n: place for n, place in enumerate(_places(labels)) if place}
     masks = [
         (labels[place] == n + 1, (place[1].start, place[0].start)) for n, place in places.items()
     ]

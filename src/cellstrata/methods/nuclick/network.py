@@ -4,7 +4,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from cellstrata.methods.decoder import MAIN_NETWORK
-from cellstrata.methods.strata.body import MAP_AXES
 from cellstrata.methods.strata.network import PromptedMask
 from cellstrata.methods.trainable import Batch, Graph, Trainable
 
@@ -24,7 +23,7 @@ class NuClick(PromptedMask, Trainable):
         }
 
     def graphs(self) -> dict[str, Graph]:
-        return {MAIN_NETWORK: Graph(self, {"mask": MAP_AXES}, "prompts", eight_bit=True)}
+        return {MAIN_NETWORK: self.graph()}
 
     def class_layers(self) -> dict[str, tuple[str, int]]:
         return {}

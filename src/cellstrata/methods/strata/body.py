@@ -1,15 +1,18 @@
 """The encoder and decoder that each network of strata is made of."""
 
+from typing import Any
+
 import timm
 from torch import Tensor, nn
 from torch.nn import functional
 
 ENCODER = "mobilenetv4_conv_small.e2400_r224_in1k"
 MAP_AXES = [0, 2, 3]
+MEAN_LEVEL, LEVEL_SPREAD = 160, 60
 
 
 def scaled(pixels: Tensor) -> Tensor:
-    return (pixels.permute(0, 3, 1, 2).float() - 160) / 60
+    return (pixels.permute(0, 3, 1, 2).float() - MEAN_LEVEL) / LEVEL_SPREAD
 
 
 class DecoderLevel(nn.Module):
@@ -27,8 +30,10 @@ class DecoderLevel(nn.Module):
         )
 
     def forward(self, coarse: Tensor, skip: Tensor) -> Tensor:
-        features: Tensor = functional.interpolate(self.coarse(coarse), scale_factor=2.0)
-        features = features + self.skip(skip)
+        doubled = functional.interpolate(self.coarse(coarse), scale_factor=2.0)
+        return self.refined(doubled + self.skip(skip))
+
+    def refined(self, features: Tensor) -> Tensor:
         for index, layer in enumerate(self.refine):
             refined = layer(features)
             features = functional.relu(refined + features if index else refined, inplace=True)
@@ -53,6 +58,12 @@ class Body(nn.Module):
             DecoderLevel(coarse, skip, *level)
             for coarse, skip, level in zip(coarse_widths, (64, 32, 32), levels, strict=False)
         )
+
+    def forward(self, pixels: Tensor) -> Any:
+        return self.outputs(self.levels(pixels))
+
+    def outputs(self, levels: list[Tensor]) -> Any:
+        raise NotImplementedError
 
     def levels(self, pixels: Tensor) -> list[Tensor]:
         features = scaled(pixels)

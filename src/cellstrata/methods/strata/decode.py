@@ -16,7 +16,6 @@ from pydantic import Field
 from cellstrata.geometry import Array, Box, moved
 from cellstrata.methods.decoder import (
     MAIN_NETWORK,
-    Network,
     Prediction,
     Setup,
     Windows,
@@ -26,14 +25,23 @@ from cellstrata.methods.layers import LayerSettings, layer_map
 from cellstrata.methods.outlines import smooth_outlines
 from cellstrata.methods.strata.cells import CellRules, with_cells
 from cellstrata.methods.strata.linking import linked_groups
+from cellstrata.methods.strata.maps import (
+    DEPTH,
+    FINE_STRIDE,
+    FINER,
+    FLOW,
+    FLOW_GAIN,
+    FOREGROUND,
+    STRIDE,
+    Outputs,
+    averaged_outputs,
+    outputs_of,
+)
 from cellstrata.methods.strata.targets import TYPE_STRIDE
 from cellstrata.segmentation import object_table
 
 CELL_NETWORK, LAYER_NETWORK = "cells", "layers"
-STRIDE = 16
-# Nearly the network's whole reach. With less, 8-bit rounding spreads a window's edge inward.
-MARGIN = 144
-LAYER_MARGIN = 256
+CELL_MARGIN, LAYER_MARGIN = 144, 256
 LARGEST_RADIUS = 56
 FLOW_STEPS, STEP_LENGTH = 6, 2.5
 REMAP_ROW = 1024  # cv2.remap takes no side over 32,767, so lists of points are folded
@@ -42,11 +50,15 @@ REMAP_ROW = 1024  # cv2.remap takes no side over 32,767, so lists of points are 
 class Decoding(LayerSettings):
     separation: Literal["flow", "distance", "borders"] = "flow"
     """What parts touching nuclei. The last two make baselines, in the manner of DIST and U-Net."""
+    margin_px: int = Field(default=144, ge=80, le=256, multiple_of=STRIDE)
+    """With too little, 8-bit rounding spreads a window's edge inward, and blocks disagree."""
     foreground: float = Field(default=0.5, gt=0, lt=1)
     parting_px: float = Field(default=2.0, gt=0)
     """Neighbouring pixels that end this far apart belong to different nuclei."""
     min_score: float = Field(default=0.35, ge=0, le=1)
     min_area_um2: float = Field(default=3.0, ge=0)
+    class_bias: dict[str, float] = Field(default_factory=dict)
+    """Added to a class's logit."""
     min_cell_score: float = Field(default=0.6, ge=0, le=1)
     min_cell_area_um2: float = Field(default=100.0, ge=0)
     same_cell_iou: float = Field(default=0.85, gt=0, le=1)
@@ -57,9 +69,18 @@ class Decoding(LayerSettings):
 
 def windows(setup: Setup[Decoding]) -> Windows:
     if "region" not in setup.classes:
-        return Windows(STRIDE, MARGIN)
-    zoom = setup.architecture.layer_zoom
-    return Windows(STRIDE * zoom, LAYER_MARGIN, zoom)
+        return _object_windows(setup)
+    zoom = _read_pixels(setup.architecture.layer_zoom, setup)
+    return Windows(STRIDE * zoom, _read_pixels(LAYER_MARGIN, setup), zoom)
+
+
+def _object_windows(setup: Setup[Decoding]) -> Windows:
+    margin = max(setup.settings.margin_px, CELL_MARGIN if "cell" in setup.classes else 0)
+    return Windows(FINE_STRIDE if setup.is_accurate else STRIDE, _read_pixels(margin, setup))
+
+
+def _read_pixels(model_pixels: int, setup: Setup[Decoding]) -> int:
+    return round(model_pixels * FINER) if setup.is_accurate else model_pixels
 
 
 def decode(pixels: Array, wanted: Box, setup: Setup[Decoding]) -> Prediction:
@@ -69,7 +90,8 @@ def decode(pixels: Array, wanted: Box, setup: Setup[Decoding]) -> Prediction:
     objects = object_table()
     if "nucleus" in setup.classes:  # they need less of the margin than layers do
         frame = Box(0, 0, pixels.shape[1], pixels.shape[0])
-        part = Box.around(*wanted.grown(MARGIN - STRIDE), multiple=STRIDE).within(frame)
+        stride, margin, *_ = _object_windows(setup)
+        part = Box.around(*wanted.grown(margin - STRIDE), multiple=stride).within(frame)
         part = frame if "cell" in setup.classes else part
         objects = _objects(pixels[part.slices()], wanted.seen_from(part[:2]), setup)
         objects = objects.set_geometry(moved(objects.geometry.to_numpy(), offset=part[:2]))
@@ -77,7 +99,7 @@ def decode(pixels: Array, wanted: Box, setup: Setup[Decoding]) -> Prediction:
 
 
 def _layers(pixels: Array, setup: Setup[Decoding]) -> Array:
-    zoom = setup.architecture.layer_zoom
+    zoom = windows(setup).layer_stride
     padded = padded_batch(pixels, STRIDE * zoom)[0]
     reduced = cv2.resize(padded, None, None, 1 / zoom, 1 / zoom, cv2.INTER_AREA)
     (logits,) = setup.networks[LAYER_NETWORK](reduced[None])
@@ -87,9 +109,11 @@ def _layers(pixels: Array, setup: Setup[Decoding]) -> Array:
 def _objects(pixels: Array, wanted: Box, setup: Setup[Decoding]) -> geopandas.GeoDataFrame:
     settings, mpp, cell_classes = setup.settings, setup.mpp, setup.classes.get("cell")
     # A cell is told from its neighbours by their nuclei, so all in the window are needed.
-    area = Box(0, 0, pixels.shape[1], pixels.shape[0]) if cell_classes else wanted
+    frame = Box(0, 0, pixels.shape[1], pixels.shape[0])
+    box = frame if cell_classes else wanted.grown(_read_pixels(LARGEST_RADIUS, setup)).within(frame)
+    run = averaged_outputs if setup.is_accurate else outputs_of
     objects = find_nuclei(
-        setup.networks[MAIN_NETWORK], pixels, area, setup.classes["nucleus"], mpp, settings
+        run(setup.networks[MAIN_NETWORK], pixels), box, setup.classes["nucleus"], mpp, settings
     )
     if cell_classes:
         rules = CellRules(
@@ -106,44 +130,39 @@ def _objects(pixels: Array, wanted: Box, setup: Setup[Decoding]) -> geopandas.Ge
 
 
 def find_nuclei(
-    network: Network,
-    pixels: Array,
-    wanted: Box,
+    outputs: Outputs,
+    box: Box,
     classes: Sequence[str],
     mpp: float,
     settings: Decoding,
 ) -> geopandas.GeoDataFrame:
-    height, width = pixels.shape[:2]
-    *maps, type_logits = (output[0] for output in network(padded_batch(pixels, STRIDE)))
-    box = wanted.grown(LARGEST_RADIUS).within(Box(0, 0, width, height))
-    (foreground_logit,), flow, (depth_logit,) = (each[:, *box.slices()] for each in maps)
-
-    level = _sigmoid(foreground_logit) - np.float32(settings.foreground)
+    maps, type_logits = outputs
+    level = _sigmoid(maps[box.slices()][..., FOREGROUND])
+    level -= settings.foreground
     foreground = np.flatnonzero(level > 0)
     if not len(foreground):
         return object_table()
-    rows, columns = np.divmod(foreground.astype(np.int32), np.int32(box.width))
+    rows = foreground.astype(np.int32) // np.int32(box.width)
+    columns = (foreground - rows * np.int32(box.width) + box.left).astype(np.int32)
+    rows += box.top
+    values = maps.reshape(-1, 4).take(rows * maps.shape[1] + columns, axis=0)
     if settings.separation == "borders":
-        ends, depth_logit = np.zeros(len(rows), np.complex64), foreground_logit
+        ends, values[:, DEPTH] = np.zeros(len(rows), np.complex64), values[:, FOREGROUND]
     else:
-        ends = _carried(
-            flow if settings.separation == "flow" else _uphill(depth_logit), columns, rows
-        )
+        field = maps if settings.separation == "flow" else _uphill(maps[..., DEPTH])
+        ends = _carried(field, columns, rows)
     nucleus, first = linked_groups(foreground, level.shape, ends, settings.parting_px)
     area = np.bincount(nucleus)
 
-    def mean(values: Array) -> Array:
-        return np.asarray(np.bincount(nucleus, values) / area)
-
     # A true nucleus is surely foreground, and has a middle. A scrap of its neighbour has none.
     deepest = np.full(len(area), -np.inf, np.float32)
-    np.maximum.at(deepest, nucleus, depth_logit.take(foreground))
-    scores = (mean(level.take(foreground)) + settings.foreground) * _sigmoid(deepest)
+    np.maximum.at(deepest, nucleus, values[:, DEPTH])
+    scores = np.bincount(nucleus, _sigmoid(values[:, FOREGROUND])) / area * _sigmoid(deepest)
     kept = (scores >= settings.min_score) & (area * mpp**2 >= settings.min_area_um2)
 
-    cell = (rows + box.top) // TYPE_STRIDE * type_logits.shape[2]
-    cell += (columns + box.left) // TYPE_STRIDE
-    votes = [mean(logit.take(cell)) for logit in type_logits]
+    cell = rows // TYPE_STRIDE * type_logits.shape[2] + columns // TYPE_STRIDE
+    votes = _sums(type_logits, cell, nucleus)
+    votes += np.outer([settings.class_bias.get(name, 0) for name in classes], area)
     names = np.array(list(classes), object)[np.argmax(votes, axis=0)]
 
     labels = np.zeros(level.shape, np.int32)
@@ -152,24 +171,38 @@ def find_nuclei(
     return object_table(outlines, names[kept], scores[kept])
 
 
+def _sums(maps: Array, place: Array, group: Array) -> Array:
+    """Of each map over each group. Neighbours that read the same place are taken together."""
+    starts = np.flatnonzero(np.append(True, (place[1:] != place[:-1]) | (group[1:] != group[:-1])))
+    place, group, lengths = place[starts], group[starts], np.diff(starts, append=len(place))
+    return np.array([np.bincount(group, each.take(place) * lengths) for each in maps])
+
+
 def _sigmoid(logits: Array) -> Array:
-    return np.asarray(0.5 + 0.5 * np.tanh(0.5 * logits))
+    values = np.multiply(logits, 0.5)  # the one copy: a block's maps are large
+    np.tanh(values, out=values)
+    values += 1
+    values *= 0.5
+    return values
 
 
 def _uphill(depth_logit: Array) -> Array:
     """Following it floods the distance map, as a watershed does."""
     depth = cv2.GaussianBlur(_sigmoid(depth_logit), (0, 0), 1)
     slope = np.stack(np.gradient(depth)[::-1])
-    return np.asarray(slope / np.sqrt((slope**2).sum(axis=0) + 0.1**2), np.float32)
+    flow = FLOW_GAIN * slope / np.sqrt((slope**2).sum(axis=0) + 0.1**2)
+    return np.dstack([depth, *flow, depth]).astype(np.float32)
 
 
-def _carried(flow: Array, columns: Array, rows: Array) -> Array:
+def _carried(maps: Array, columns: Array, rows: Array) -> Array:
     """Where the flow takes each pixel, as x + iy."""
-    field = cv2.merge(list(flow))
     points = np.zeros((-(-len(rows) // REMAP_ROW), REMAP_ROW, 2), np.float32)
     listed = points.view(np.complex64).ravel()[: len(rows)]
     listed.real, listed.imag = columns, rows
+    step = np.empty_like(points)
     for _ in range(FLOW_STEPS):
-        step = cv2.remap(field, points, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
-        cv2.scaleAdd(step, STEP_LENGTH, points, points)
+        # OpenCV reads all four maps faster than it does two.
+        values = cv2.remap(maps, points, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+        cv2.mixChannels([values], [step], [FLOW, 0, FLOW + 1, 1])
+        cv2.scaleAdd(step, STEP_LENGTH / FLOW_GAIN, points, points)
     return listed

@@ -10,6 +10,7 @@ from torchvision.models.segmentation.deeplabv3 import DeepLabHead
 from cellstrata.methods.losses import class_losses
 from cellstrata.methods.strata.body import ENCODER, MAP_AXES, Body, scaled
 from cellstrata.methods.strata.decode import LAYER_NETWORK
+from cellstrata.methods.strata.folding import Folded
 from cellstrata.methods.trainable import Batch, Graph, Trainable
 
 LEVELS = ((96, 3), (48, 1), (16, 1))
@@ -20,10 +21,8 @@ class EncoderDecoder(Body):
         super().__init__(3, LEVELS, pretrained)
         self.head = nn.Conv2d(LEVELS[2][0], outputs, 1)
 
-    def forward(self, pixels: Tensor) -> Tensor:
-        return functional.interpolate(
-            self.head(self.levels(pixels)[2]), scale_factor=2.0, mode="bilinear"
-        )
+    def outputs(self, levels: list[Tensor]) -> Tensor:
+        return functional.interpolate(self.head(levels[2]), scale_factor=2.0, mode="bilinear")
 
 
 class DeepLab(nn.Module):
@@ -67,4 +66,5 @@ def layer_losses(network: nn.Module, batch: Batch) -> dict[str, Tensor]:
 
 
 def layer_graphs(network: nn.Module) -> dict[str, Graph]:
-    return {LAYER_NETWORK: Graph(network, {"layers": MAP_AXES}, "layer pixels", eight_bit=True)}
+    saved = Folded(network) if isinstance(network, Body) else network
+    return {LAYER_NETWORK: Graph(saved, {"layers": MAP_AXES}, "layer pixels", eight_bit=True)}

@@ -1,5 +1,6 @@
 """The strata network and its loss."""
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -7,11 +8,14 @@ from cellstrata.methods import prompts
 from cellstrata.methods.decoder import MAIN_NETWORK, UNKNOWN
 from cellstrata.methods.strata.body import MAP_AXES, Body
 from cellstrata.methods.strata.decode import CELL_NETWORK
+from cellstrata.methods.strata.folding import Folded, convolution_of
 from cellstrata.methods.strata.layer_network import layer_graphs, layer_losses
+from cellstrata.methods.strata.maps import FLOW_GAIN
 from cellstrata.methods.trainable import Batch, Graph, Trainable
 
-# (channels, 3x3 convolutions) at strides 8, 4 and 2. Multiples of 16 fill the CPU's vectors.
-DECODER_LEVELS = ((96, 2), (48, 3), (32, 1))
+# At strides 8, 4 and 2. Multiples of 16 fill the CPU's vectors.
+WIDTHS = (96, 48, 32)
+# (channels, 3x3 convolutions)
 PROMPTED_LEVELS = ((96, 3), (48, 2), (16, 1))
 
 
@@ -24,8 +28,11 @@ class PromptedMask(Body):
         # Learning where the neighbours lie helps to follow an edge through them.
         self.others_head = nn.Conv2d(PROMPTED_LEVELS[1][0], 4, 1)
 
-    def forward(self, crops: Tensor) -> Tensor:
-        return functional.pixel_shuffle(self.mask_head(self.levels(crops)[2]), 2)
+    def outputs(self, levels: list[Tensor]) -> Tensor:
+        return functional.pixel_shuffle(self.mask_head(levels[2]), 2)
+
+    def graph(self) -> Graph:
+        return Graph(Folded(self), {"mask": MAP_AXES}, "prompts", eight_bit=True)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         _, middle, fine = self.levels(batch["prompts"])
@@ -48,15 +55,16 @@ class Strata(Body, Trainable):
     def __init__(
         self,
         class_count: int,
+        depths: tuple[int, int, int],
         pretrained: bool,
         cells: bool = False,
         layers: nn.Module | None = None,
     ) -> None:
-        super().__init__(3, DECODER_LEVELS, pretrained)
-        self.type_head = nn.Conv2d(DECODER_LEVELS[1][0], class_count, 1)
-        # Each head gives the four pixels under a feature. Apart, each gets its own 8-bit range.
+        super().__init__(3, tuple(zip(WIDTHS, depths, strict=True)), pretrained)
+        self.type_head = nn.Conv2d(WIDTHS[1], class_count, 1)
+        # Each head gives the four pixels under a feature.
         self.map_heads = nn.ModuleList(
-            nn.Conv2d(DECODER_LEVELS[2][0], 4 * channels, 1) for channels in (1, 2, 1)
+            nn.Conv2d(WIDTHS[2], 4 * channels, 1) for channels in (1, 2, 1)
         )
         # From zero, sparse nuclei are learnt as the lack of all features, and never pass one half.
         for head in self.map_heads[::2]:
@@ -64,8 +72,7 @@ class Strata(Body, Trainable):
         self.cells = PromptedMask(pretrained) if cells else None
         self.layers = layers
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        levels = self.levels(pixels)
+    def outputs(self, levels: list[Tensor]) -> tuple[Tensor, ...]:
         maps = (functional.pixel_shuffle(head(levels[2]), 2) for head in self.map_heads)
         return *maps, self.type_head(levels[1])
 
@@ -78,14 +85,38 @@ class Strata(Body, Trainable):
         )
 
     def graphs(self) -> dict[str, Graph]:
-        outputs = dict.fromkeys(("foreground", "flow", "depth", "types"), MAP_AXES)
-        graphs = {MAIN_NETWORK: Graph(self, outputs, "pixels", eight_bit=True)}
+        outputs = {"maps": [0, 1, 2], "types": MAP_AXES}
+        graphs = {MAIN_NETWORK: Graph(_SavedStrata(self), outputs, "pixels", eight_bit=True)}
         if self.cells:
-            graphs[CELL_NETWORK] = Graph(self.cells, {"mask": MAP_AXES}, "prompts", eight_bit=True)
+            graphs[CELL_NETWORK] = self.cells.graph()
         return graphs | (layer_graphs(self.layers) if self.layers else {})
 
     def class_layers(self) -> dict[str, tuple[str, int]]:
         return {"type_head": ("objects", 0), "layers.head": ("region", 1)}
+
+
+class _SavedStrata(Folded):
+    """Gives the maps as one array of shape (N, H, W, 4), which the decoder reads fastest."""
+
+    def __init__(self, network: Strata) -> None:
+        super().__init__(network)
+        # The maps share one 8-bit range, which the flow would hardly use without its gain.
+        heads = list(zip(network.map_heads, (1, FLOW_GAIN, 1), strict=True))
+        kernel, bias = (
+            torch.cat([gain * head.get_parameter(name) for head, gain in heads])
+            .unflatten(0, (4, 4))
+            .transpose(0, 1)
+            .flatten(0, 1)
+            for name in ("weight", "bias")
+        )
+        self.head = convolution_of(kernel, bias)
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        levels = self.levels(pixels)
+        maps = self.head(levels[2]).clamp(-FLOW_GAIN, FLOW_GAIN).permute(0, 2, 3, 1)
+        count, height, width, _ = pixels.shape
+        rows = maps.reshape(-1, width // 2, 2, 8).transpose(1, 2)
+        return rows.reshape(count, height, width, 4), self.body.type_head(levels[1])
 
 
 def nucleus_losses(outputs: tuple[Tensor, ...], batch: Batch) -> dict[str, Tensor]:
@@ -99,10 +130,12 @@ def nucleus_losses(outputs: tuple[Tensor, ...], batch: Batch) -> dict[str, Tenso
     has_foreground, has_geometry = has_foreground * batch["known"], has_geometry * batch["known"]
     cross_entropy = functional.binary_cross_entropy_with_logits
 
-    found, wanted = foreground[:, 0].sigmoid() * has_foreground, truth[:, 0] * has_foreground
-    dice = 1 - (2 * (found * wanted).sum() + 1) / (found.square().sum() + wanted.square().sum() + 1)
+    found, wanted = foreground[:, 0].sigmoid(), truth[:, 0]
+    counted = has_foreground * batch["area weight"]
+    overlap, sizes = (counted * found * wanted).sum(), (counted * (found**2 + wanted**2)).sum()
+    dice = 1 - (2 * overlap + 1) / (sizes + 1)
 
-    weight = (batch["weight"] + 0.05) * has_geometry * batch["teaches_flow"][:, None, None]
+    weight = (batch["flow weight"] + 0.05) * has_geometry * batch["teaches_flow"][:, None, None]
     error = flow - truth[:, 1:3]
     # The flow's differences are what tell two touching nuclei from one.
     across = error.diff(dim=3).square().sum(1) * weight[:, :, 1:].minimum(weight[:, :, :-1])
@@ -116,8 +149,8 @@ def nucleus_losses(outputs: tuple[Tensor, ...], batch: Batch) -> dict[str, Tenso
         types, batch["types"], ignore_index=UNKNOWN, reduction="none", label_smoothing=0.02
     )
     return {
-        "foreground": cross_entropy(foreground[:, 0], truth[:, 0], has_foreground) + 0.5 * dice,
+        "foreground": cross_entropy(foreground[:, 0], wanted, counted) + 0.5 * dice,
         "flow": 3 * (error.square().sum(1) * weight).mean() + 4 * (across.mean() + down.mean()),
-        "depth": 2 * cross_entropy(depth[:, 0], truth[:, 3], has_geometry),
-        "type": 0.03 * (type_error * type_weight).sum() / len(types),
+        "depth": 2 * cross_entropy(depth[:, 0], truth[:, 3], has_geometry * batch["area weight"]),
+        "type": 0.06 * (type_error * type_weight).sum() / len(types),
     }

@@ -8,7 +8,8 @@ from cellstrata.geometry import Array
 TYPE_STRIDE = 4
 # Flow has unit length at a nucleus's rim, and fades within this share of its radius.
 FLOW_FADE = 0.4
-TYPICAL_AREA = 150  # pixels of the model
+TYPICAL_AREA = 90  # pixels of the model
+NEAR = np.ones((5, 5), np.uint8)
 
 
 def make_targets(ids: Array, types: Array, size: int) -> dict[str, Array]:
@@ -25,13 +26,21 @@ def make_targets(ids: Array, types: Array, size: int) -> dict[str, Array]:
     fine[rows, columns, 3] = _depth(ids, rows, columns, nucleus)
     # A small nucleus counts as much as a large one in every score, so its pixels weigh more.
     weight = np.zeros(ids.shape, np.float32)
-    weight[rows, columns] = np.sqrt(TYPICAL_AREA * (len(ids) / size) ** 2 / area).clip(0.5, 2)[
-        nucleus
-    ]
+    smallness = TYPICAL_AREA * (len(ids) / size) ** 2 / area
+    weight[rows, columns] = (smallness**0.7).clip(0.45, 3.5)[nucleus]
+    # So do the few pixels between two nuclei, which decide whether they are merged.
+    values = ids.astype(np.float32)
+    is_between = cv2.dilate(values, NEAR) > cv2.erode(np.where(ids, values, np.inf), NEAR)
+    doubled = is_between + np.float32(1)
+
+    def reduced(fine: Array) -> Array:
+        return cv2.resize(fine, (size, size), interpolation=cv2.INTER_AREA)
+
     step = len(ids) // size * TYPE_STRIDE
     return {
-        "maps": cv2.resize(fine, (size, size), interpolation=cv2.INTER_AREA).transpose(2, 0, 1),
-        "weight": cv2.resize(weight, (size, size), interpolation=cv2.INTER_AREA),
+        "maps": reduced(fine).transpose(2, 0, 1),
+        "flow weight": reduced(1.2 * weight * doubled),
+        "area weight": reduced((1.3 * cv2.dilate(weight, NEAR)).clip(0.7) * doubled),
         "types": types[ids[step // 2 :: step, step // 2 :: step]].astype(np.int64),
     }
 

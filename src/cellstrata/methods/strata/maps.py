@@ -1,0 +1,54 @@
+"""The nucleus network's outputs, from one run or as the mean over several views."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from cellstrata.geometry import Array
+from cellstrata.methods.decoder import Network, padded_batch
+from cellstrata.methods.strata.targets import TYPE_STRIDE
+
+STRIDE = 16
+# The channels of the maps. The flow has two, x and y, and is as long as its gain at most.
+FOREGROUND, FLOW, DEPTH = 0, 1, 3
+FLOW_GAIN = 7
+
+FINER = 1.5
+"""An accurate run reads the slide this many times finer than the model's pixel size."""
+FINE_STRIDE = 48  # whole strides at both scales
+# How far each view is reduced, and the axes that it mirrors. Together they mirror every way.
+VIEWS = ((1, ()), (1, (0, 1)), (FINER, (0,)), (FINER, (1,)))
+
+
+class Outputs(NamedTuple):
+    maps: Array
+    """Of shape (H, W, 4). Foreground and depth are logits."""
+    type_logits: Array
+    """Of shape (classes, H / TYPE_STRIDE, W / TYPE_STRIDE)."""
+
+
+def outputs_of(network: Network, pixels: Array) -> Outputs:
+    *maps, type_logits = (output[0] for output in network(padded_batch(pixels, STRIDE)))
+    if len(maps) > 1:  # a network of format version 1 gives them apart
+        foreground, flow, depth = maps
+        maps = [cv2.merge([*foreground, *(flow * FLOW_GAIN), *depth])]
+    return Outputs(maps[0], type_logits)
+
+
+def averaged_outputs(network: Network, fine_pixels: Array) -> Outputs:
+    """Types come from the model's own scale alone: a nucleus's size tells much of its type."""
+    pixels = padded_batch(fine_pixels, FINE_STRIDE)[0]
+    height, width = pixels.shape[:2]
+    mean, type_logits = np.zeros((height, width, 4), np.float32), []
+    for reduction, axes in VIEWS:
+        view = cv2.resize(pixels, None, None, 1 / reduction, 1 / reduction, cv2.INTER_AREA)
+        maps, types = outputs_of(network, np.flip(view, axes))
+        for axis in axes:
+            maps = cv2.flip(maps, axis)
+            maps[..., FLOW + 1 - axis] *= -1
+        cv2.scaleAdd(cv2.resize(maps, (width, height)), 1 / len(VIEWS), mean, mean)
+        if reduction == FINER:
+            type_logits.append(np.flip(types, tuple(axis + 1 for axis in axes)))
+    size = width // TYPE_STRIDE, height // TYPE_STRIDE
+    return Outputs(mean, np.stack([cv2.resize(each, size) for each in np.sum(type_logits, 0)]))
