@@ -209,12 +209,10 @@ def test_a_lone_pale_cell_on_a_wide_slide_is_found(data):
     slide[2000:2500, 1500:2000] = slide[0, 0] + 0.5 * (pixels[6:506, 6:506] - np.median(pixels))
     result = cellstrata.segment(slide, model="cytology", mpp=0.5)
     assert result.coverage.area < 0.05 * 4000**2
-    assert (
-        match(
-            truth.translate(1494, 1994).to_numpy(), cells_of(result).geometry.to_numpy(), 4000, 4000
-        ).detection_quality
-        == 1
+    pairs = match(
+        truth.translate(1494, 1994).to_numpy(), cells_of(result).geometry.to_numpy(), 4000, 4000
     )
+    assert len(pairs.iou) == pairs.true_count == pairs.predicted_count
 
 
 def test_overlaps_and_links_survive_every_export(frame, tmp_path):

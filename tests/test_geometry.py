@@ -50,7 +50,7 @@ def test_panoptic_quality_of_a_case_worked_by_hand():
     # IoU 0.8 is a pair, exactly 0.5 is none, and one prediction is false: 0.8 / (1 + 1/2 + 2/2).
     pairs = match(boxes((0, 10), (20, 24)), boxes((0, 8), (20, 22), (30, 35)), 40, 1)
     assert pairs.panoptic_quality == pytest.approx(0.32)
-    assert pairs.detection_quality == pytest.approx(0.4)
+    assert (len(pairs.iou), pairs.true_count, pairs.predicted_count) == (1, 2, 3)
 
 
 def test_a_doubled_prediction_matches_once():

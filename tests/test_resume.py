@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import resource
 import shutil
 import signal
@@ -104,7 +105,7 @@ def test_a_block_file_that_was_damaged_is_made_again(slide, tmp_path):
 
 
 @pytest.mark.parametrize("is_finished", [False, True])
-@pytest.mark.parametrize("change", ["slide", "model", "roi", "mpp", "block_size"])
+@pytest.mark.parametrize("change", ["slide", "model", "roi", "mpp", "block_size", "accurate"])
 def test_a_change_is_never_mixed_in(change, is_finished, slide, micrograph, tmp_path):
     out, roi = tmp_path / "out", write_geojson(tmp_path / "roi.json", shapely.box(0, 0, 300, 320))
     options = BLOCKS | {"roi": roi, "model": shutil.copytree(SHIPPED / "nuclei", tmp_path / "m")}
@@ -114,11 +115,11 @@ def test_a_change_is_never_mixed_in(change, is_finished, slide, micrograph, tmp_
         os.utime(write_slide(slide, micrograph[::-1]), ns=(status.st_atime_ns, status.st_mtime_ns))
     elif change == "model":
         card = tmp_path / "m/model.json"
-        card.write_text(card.read_text().replace('"min_score": 0.35', '"min_score": 0.6'))
+        card.write_text(re.sub('"min_score": [0-9.]+', '"min_score": 0.6', card.read_text()))
     elif change == "roi":
         write_geojson(roi, shapely.box(0, 0, 300, 320) - shapely.box(20, 20, 100, 100))
     else:
-        options[change] = {"mpp": 0.45, "block_size": 160}[change]
+        options[change] = {"mpp": 0.45, "block_size": 160, "accurate": True}[change]
     result = cellstrata.segment(slide, out, **options)
     fresh = cellstrata.segment(slide, tmp_path / "fresh", **options)
     assert (result.run.resumed_blocks, result.run.settings) == (0, fresh.run.settings)

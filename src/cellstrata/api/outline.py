@@ -9,10 +9,10 @@ import numpy as np
 from cellstrata.api.models import found_model
 from cellstrata.api.paired import paired_file
 from cellstrata.api.settings import AnyPath, Reading, checked
-from cellstrata.api.storing import Origin
+from cellstrata.api.storing import Origin, shared_thumbnail
 from cellstrata.datasets.dataset import read_labelled
 from cellstrata.datasets.settings import DatasetSettings
-from cellstrata.drawing.overview import Overview, overview_mpp
+from cellstrata.drawing.overview import Overview
 from cellstrata.errors import CellstrataError
 from cellstrata.geometry import Array, centres
 from cellstrata.models.model import OnnxModel
@@ -22,8 +22,7 @@ from cellstrata.pipeline.stopwatch import Stopwatch
 from cellstrata.results.run_record import Settings
 from cellstrata.segmentation import Segmentation, coverage_table, object_table
 from cellstrata.slides.slide import Slide, open_slide
-from cellstrata.slides.thumbnail import read_thumbnail
-from cellstrata.slides.tissue import find_tissue, mask_mpp
+from cellstrata.slides.tissue import find_tissue
 from cellstrata.workers import start_workers
 
 
@@ -57,9 +56,7 @@ def outline(
         with stopwatch.stage("model"):
             outlines = Clicker(slide, loaded).all_outlines(places, workers, progress)
         with stopwatch.stage("tissue"):
-            thumbnail = read_thumbnail(
-                slide, min(mask_mpp(slide), overview_mpp(slide)), workers.map
-            )
+            thumbnail = shared_thumbnail(slide, workers)
             has_boxes = given.states_coverage
             coverage = given.labels.coverage if has_boxes else find_tissue(slide, thumbnail)
         source = str(path.resolve())

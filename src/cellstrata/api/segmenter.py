@@ -18,8 +18,8 @@ from cellstrata.api.devices import chosen_device, load_model
 from cellstrata.api.models import found_model
 from cellstrata.api.paired import paired_file
 from cellstrata.api.settings import AnyPath
-from cellstrata.api.storing import Draft, Origin
-from cellstrata.drawing.overview import Overview, overview_mpp
+from cellstrata.api.storing import Draft, Origin, shared_thumbnail
+from cellstrata.drawing.overview import Overview
 from cellstrata.errors import CellstrataError, writing
 from cellstrata.formats.shapes import Context
 from cellstrata.geometry import polygonal
@@ -37,8 +37,7 @@ from cellstrata.segmentation import NO_LAYERS, Segmentation, object_table
 from cellstrata.slides.damage import Damage
 from cellstrata.slides.signature import signature
 from cellstrata.slides.slide import Slide, SlideInput, open_slide
-from cellstrata.slides.thumbnail import read_thumbnail
-from cellstrata.slides.tissue import MAX_HOLE_UM2, MAX_LUMEN_UM2, find_tissue, mask_mpp
+from cellstrata.slides.tissue import MAX_HOLE_UM2, MAX_LUMEN_UM2, find_tissue
 from cellstrata.workers import Workers, allowed_cores, made_ahead, start_workers
 
 MAX_BLOCKS_FEEDING_A_GPU = 16
@@ -129,8 +128,7 @@ class Segmenter:
         slide, stopwatch, damage = subject.slide, subject.stopwatch, Damage(subject.slide)
         executor = self._executor(subject)
         with stopwatch.stage("tissue"):
-            mpp = min(mask_mpp(slide), overview_mpp(slide))
-            thumbnail = read_thumbnail(damage.slide, mpp, subject.workers.map)
+            thumbnail = shared_thumbnail(damage.slide, subject.workers)
             damage.require_most_of(shapely.box(*slide.source.scanned))
             has_layers = set(self.model.card.layer_names) - set(NO_LAYERS)
             tissue = find_tissue(slide, thumbnail, MAX_LUMEN_UM2 if has_layers else MAX_HOLE_UM2)

@@ -9,7 +9,7 @@ from pathlib import Path
 import geopandas
 import shapely
 
-from cellstrata.drawing.overview import Overview
+from cellstrata.drawing.overview import Overview, overview_mpp
 from cellstrata.errors import writing
 from cellstrata.geometry import Box
 from cellstrata.models.model import Model
@@ -24,6 +24,14 @@ from cellstrata.segmentation import (
     object_table,
 )
 from cellstrata.slides.slide import Slide
+from cellstrata.slides.thumbnail import Thumbnail, read_thumbnail
+from cellstrata.slides.tissue import mask_mpp
+from cellstrata.workers import Workers
+
+
+def shared_thumbnail(slide: Slide, workers: Workers) -> Thumbnail:
+    """Fine enough for the tissue mask and for the overview."""
+    return read_thumbnail(slide, min(mask_mpp(slide), overview_mpp(slide)), workers.map)
 
 
 @dataclass(frozen=True)

@@ -63,11 +63,6 @@ class Pairs:
     predicted_count: int
 
     @property
-    def detection_quality(self) -> float:
-        total = self.true_count + self.predicted_count
-        return 2 * len(self.iou) / total if total else 1.0
-
-    @property
     def panoptic_quality(self) -> float:
         total = self.true_count + self.predicted_count
         return 2 * float(self.iou.sum()) / total if total else 1.0

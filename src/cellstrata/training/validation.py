@@ -15,7 +15,7 @@ from cellstrata.geometry import Array, label_image
 from cellstrata.methods.decoder import Network
 from cellstrata.metrics.centroids import score_points
 from cellstrata.metrics.cytology import score_cells
-from cellstrata.metrics.matching import Overlaps
+from cellstrata.metrics.matching import match
 from cellstrata.metrics.tally import Comparison, Tally, figures, per_image
 from cellstrata.models.card import Card
 from cellstrata.models.model import OnnxModel
@@ -166,7 +166,7 @@ def _outline_tally(image: Comparison, role: str) -> Tally:
             pairs.true_count + pairs.predicted_count / 2,
         )
     else:
-        pairs, name = Overlaps(*image.shapes, *image.size).pairs(), "PQ"
+        pairs, name = match(*image.shapes, *image.size), "PQ"
         credit, objects = 2 * pairs.iou, pairs.true_count + pairs.predicted_count
     tally = {name: per_image(credit.sum(), objects)}
     if image.classes:
