@@ -196,7 +196,7 @@ def test_the_block_size_does_not_change_the_nuclei(data):
     assert same >= 0.995 * max(len(small), len(large), 1500)
 
 
-@pytest.mark.parametrize(("name", "floor"), [("monuseg", 0.64), ("consep", 0.44)])
+@pytest.mark.parametrize(("name", "floor"), [("monuseg", 0.655), ("consep", 0.49)])
 def test_panoptic_quality_on_the_test_splits(name, floor, data):
     scores = []
     for image, labels in labelled_images(data / name / "test"):

@@ -31,9 +31,10 @@ def write_hovernet_mat(job: Job) -> None:
     uids, (types, names) = maps.objects["id"].to_numpy(), pd.factorize(maps.objects["class"], True)
     type_of_id = np.zeros(uids.max(initial=0) + 1, np.min_scalar_type(len(names)))
     type_of_id[uids] = types + 1
+    columns = cv2.transpose(ids)  # as the file holds them; SciPy is slow to turn a map
     fields = {
-        "inst_map": ids,
-        "type_map": type_of_id[ids],
+        "inst_map": columns.T,
+        "type_map": type_of_id[columns].T,
         "inst_uid": uids[:, None],
         "inst_type": types[:, None] + 1,
         "inst_centroid": maps.objects[["x", "y"]].to_numpy() - 0.5,
