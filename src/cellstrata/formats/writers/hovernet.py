@@ -31,7 +31,8 @@ def write_hovernet_mat(job: Job) -> None:
     uids, (types, names) = maps.objects["id"].to_numpy(), pd.factorize(maps.objects["class"], True)
     type_of_id = np.zeros(uids.max(initial=0) + 1, np.min_scalar_type(len(names)))
     type_of_id[uids] = types + 1
-    columns = cv2.transpose(ids)  # as the file holds them; SciPy is slow to turn a map
+    # The file holds columns, and SciPy is slow to turn a map.
+    columns = np.asarray(cv2.transpose(ids), np.int32)
     fields = {
         "inst_map": columns.T,
         "type_map": type_of_id[columns].T,
