@@ -170,6 +170,21 @@ def test_jpeg_tiles_decoded_at_half_size_are_the_means_of_the_full_ones(
     assert_halves_agree(tmp_path / "a.tif")
 
 
+@pytest.mark.parametrize("share", [0, 0.6])
+def test_a_damaged_jpeg_tile_is_reported_at_half_size_too(share, tmp_path, micrograph):
+    tifffile.imwrite(tmp_path / "a.tif", micrograph, tile=(128, 128), compression="jpeg")
+    with tifffile.TiffFile(tmp_path / "a.tif") as tiff:
+        start, length = tiff.pages[0].dataoffsets[4], tiff.pages[0].databytecounts[4]
+    with (tmp_path / "a.tif").open("r+b") as file:
+        file.seek(start + int(share * length))
+        file.write(b"\xff\x55" * 8)
+    with open_slide(tmp_path / "a.tif", 0.25) as slide:
+        for level, (width, height, _) in enumerate(slide.source.levels):
+            damaged = []
+            slide.tolerant(damaged.append).read(level, Box(0, 0, width, height))
+            assert damaged == [Box(128, 128, 256, 256)]
+
+
 def test_aperio_tiles_decoded_at_half_size_keep_their_colours(data):
     assert_halves_agree(data / "slides" / "cmu-1-small-region.svs")
 

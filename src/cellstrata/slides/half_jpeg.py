@@ -1,5 +1,7 @@
 """JPEG tiles decoded at half size, which is what a 40x scan is wanted at, in half the time."""
 
+import re
+
 import cv2
 import numpy as np
 from tifffile import COMPRESSION, PHOTOMETRIC, TiffPage
@@ -9,6 +11,9 @@ from cellstrata.geometry import Array
 START, END = b"\xff\xd8", b"\xff\xd9"
 # Adobe's marker for channels that are RGB as they are. A TIFF says that in a tag instead.
 RGB_MARKER = b"\xff\xee\x00\x0eAdobe\x00\x64" + bytes(5)
+SCAN = b"\xff\xda"
+# Any marker but a restart or the end.
+INNER_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xd9\xff]")
 FLAGS = cv2.IMREAD_REDUCED_COLOR_2 | cv2.IMREAD_IGNORE_ORIENTATION
 
 
@@ -21,6 +26,12 @@ def can_be_halved(page: TiffPage) -> bool:
         and page.shaped[::4] == (1, 3)
         and page.tilewidth % 2 == page.tilelength % 2 == 0
     )
+
+
+def is_one_clean_scan(stored: bytes) -> bool:
+    """Damage leaves stray markers, which OpenCV passes over in silence."""
+    scan = stored.find(SCAN)
+    return scan > 0 and not INNER_MARKER.search(stored, scan + len(SCAN))
 
 
 def halved_tile(page: TiffPage, stored: bytes) -> Array:

@@ -8,12 +8,13 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Literal, cast
 
+import cv2
 import numpy as np
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPageSeries
 
 from cellstrata.geometry import Array, Box
 from cellstrata.slides.colour import GLASS, to_rgb, white_level
-from cellstrata.slides.half_jpeg import can_be_halved, halved_tile
+from cellstrata.slides.half_jpeg import can_be_halved, halved_tile, is_one_clean_scan
 from cellstrata.slides.source import (
     MAX_UNTILED_PIXELS,
     Level,
@@ -170,7 +171,10 @@ class _HalvedLevel(_TiffLevel):
     def _samples(self, index: int) -> Array | None:
         page = self._key
         stored = self._bytes(page.dataoffsets[index], page.databytecounts[index])
-        return halved_tile(page, stored) if stored else None
+        if is_one_clean_scan(stored):
+            return halved_tile(page, stored)
+        full = super()._samples(index)
+        return None if full is None else cv2.resize(full, None, None, 0.5, 0.5, cv2.INTER_AREA)
 
 
 def _lacks_pages(tiff: TiffFile) -> bool:
