@@ -101,4 +101,5 @@ def test_averaging_puts_each_view_back_in_its_place():
     maps, types = averaged_outputs(slopes, pixels)
     assert np.abs(maps[..., 0] - pixels[..., 0]).max() <= 1.5
     assert maps[8:-8, 8:-8, 1:3].mean(axis=(0, 1)).tolist() == [1, -1]
+    assert types.mean() == pytest.approx(pixels.mean(), abs=1)  # or a class bias would weigh less
     assert np.corrcoef(types.ravel(), pixels[2::4, 2::4, 0].ravel())[0, 1] > 0.99

@@ -51,4 +51,4 @@ def averaged_outputs(network: Network, fine_pixels: Array) -> Outputs:
         if reduction == FINER:
             type_logits.append(np.flip(types, tuple(axis + 1 for axis in axes)))
     size = width // TYPE_STRIDE, height // TYPE_STRIDE
-    return Outputs(mean, np.stack([cv2.resize(each, size) for each in np.sum(type_logits, 0)]))
+    return Outputs(mean, np.stack([cv2.resize(each, size) for each in np.mean(type_logits, 0)]))
