@@ -49,7 +49,7 @@ def smooth_outlines(
 
 
 def _polygons(vertices: Array, counts: Array) -> Geometries:
-    """From open rings, one after another. This way is three times as fast as `linearrings`."""
+    """From open rings, one after another. It makes no ring objects, as `linearrings` would."""
     ends = counts.cumsum()
     closed = np.insert(vertices, ends, vertices[ends - counts], axis=0)
     offsets = np.append(0, (counts + 1).cumsum()), np.arange(len(counts) + 1)

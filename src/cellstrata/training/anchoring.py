@@ -4,6 +4,7 @@ A head without a loss drifts as the features under it change. So the starting mo
 stands in for the missing labels: its types on outlines without a class, its outlines around points.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -41,17 +42,20 @@ def anchor(datasets: list[Examples], start: OnnxModel, card: Card) -> str | None
     else:
         return None
     for dataset in datasets:
-        dataset.training[:] = [
-            completed(example, start) if example.is_of("objects") else example
-            for example in dataset.training
-        ]
+        _complete(dataset, completed, start)
     return what
 
 
 def take_outlines(dataset: Examples, teacher: OnnxModel) -> None:
     """In place of those of the training examples, whose labels then give the types."""
+    _complete(dataset, _outlined, teacher)
+
+
+def _complete(
+    dataset: Examples, completed: Callable[[Example, OnnxModel], Example], model: OnnxModel
+) -> None:
     dataset.training[:] = [
-        _outlined(example, teacher) if example.is_of("objects") else example
+        completed(example, model) if example.is_of("objects") else example
         for example in dataset.training
     ]
 

@@ -15,7 +15,7 @@ from cellstrata.training.prompt_crops import cell_crop
 from cellstrata.training.sampling import CropSettings, Sampler, layer_crop, stack
 from cellstrata.training.warping import OVERSAMPLING, random_warp, reduced
 
-# Crops whose colours stay as they are, since they are the best sign of the types.
+# Crops whose colours stay as they are.
 PLAIN_CHANCE = 0.3
 IMMUNOSTAIN_CHANCE = 0.18
 MAX_CLASS_WEIGHT = 5
