@@ -62,6 +62,13 @@ def test_a_type_that_is_foreign_to_its_layer_needs_strong_evidence(depth, odds, 
     assert shares.sum() == pytest.approx(1)
 
 
+def test_a_slight_chance_of_stroma_makes_no_lymphocyte_of_a_basal_cell():
+    found = mucosa([(100, 395)], [{"inflammatory": 0.48, "epithelial": 0.52}])
+    found.layer_logits[:] = np.log([1e-6, 0.6, 1e-6, 0.4])[:, None, None]
+    types_by_layer.run(found, setup_of("epithelium"))
+    assert found.objects["class"][0] == "epithelial"
+
+
 def packed(top, bottom, spacing):
     return [(x, y) for x in range(4, 400, spacing) for y in range(bottom - 5, top, -spacing)]
 

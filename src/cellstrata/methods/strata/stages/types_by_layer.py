@@ -8,10 +8,13 @@ from cellstrata.geometry import Array, centres
 from cellstrata.methods.decoder import PROBABILITY, DecodingSettings, Setup
 from cellstrata.methods.strata.staging import Findings, Stage
 
+# The network of the layers is right more often than it says, so its logits count this many times.
+SHARPNESS = 3
+
 
 class TypeSettings(DecodingSettings):
     bias_by_layer: dict[str, dict[str, float]] = Field(default_factory=dict)
-    """For a layer, what it adds to the logit of each type, times the layer's probability."""
+    """For a layer, what it adds to the logit of each type."""
 
 
 def map_places(found: Findings) -> tuple[Array, Array]:
@@ -23,14 +26,16 @@ def map_places(found: Findings) -> tuple[Array, Array]:
 
 
 def run(found: Findings, setup: Setup[TypeSettings]) -> None:
+    """The factors are averaged over the layers. With their logarithms averaged, a slight chance
+    of stroma would make lymphocytes of the basal cells beside it."""
     assert found.layer_logits is not None
     types, biases = setup.classes["nucleus"], setup.settings.bias_by_layer
     columns = [PROBABILITY + name for name in types]
-    logits = found.layer_logits[:, *map_places(found)].T.astype(float)
+    logits = SHARPNESS * found.layer_logits[:, *map_places(found)].T.astype(float)
     chances = np.exp(logits - logits.max(axis=1, keepdims=True))
-    chances = chances[:, 1:] / chances.sum(axis=1, keepdims=True)
     table = [[biases.get(at, {}).get(name, 0) for name in types] for at in setup.classes["region"]]
-    odds = found.objects[columns].to_numpy() * np.exp(chances @ table)
+    factors = np.exp([[0] * len(types), *table])  # the first layer is glass
+    odds = found.objects[columns].to_numpy() * (chances @ factors)
     shares = (odds / odds.sum(axis=1, keepdims=True)).astype(np.float32)
     found.objects[columns] = shares
     found.objects["class"] = pd.array(types, "string").take(shares.argmax(axis=1))
