@@ -68,6 +68,11 @@ def cause_of(error: Exception) -> str:
     return " ".join(str(error).split()).rstrip(".")[:MAX_CAUSE] or type(error).__name__
 
 
+def bug_message(path: object, error: Exception) -> str:
+    cause = f"{type(error).__name__}: {cause_of(error)}"
+    return f"{path} failed because of a bug in cellstrata ({cause}); please report it."
+
+
 def listed(names: list[str]) -> str:
     more = len(names) - MOST_LISTED
     return ", ".join(names[:MOST_LISTED]) + (f" and {more} more" if more > 0 else "")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, Unpack
 
 from cellstrata.arguments import AnyPath
-from cellstrata.errors import CellstrataError, ClusterError, cause_of
+from cellstrata.errors import CellstrataError, ClusterError, bug_message
 from cellstrata.formats.names import image_key
 from cellstrata.formats.slide_inputs import listed_slides
 from cellstrata.formats.slide_list import Listed
@@ -200,6 +200,5 @@ def _failed(slide: Listed, error: Exception) -> Outcome:
             "again, or if memory ran out give fewer --workers."
         )
     elif not isinstance(error, CellstrataError):
-        cause = f"{type(error).__name__}: {cause_of(error)}"
-        message = f"{slide.path} failed because of a bug in cellstrata ({cause}); please report it."
+        message = bug_message(slide.path, error)
     return Outcome(slide.path, "failed", error=in_users_words(message))

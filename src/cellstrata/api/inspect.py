@@ -11,7 +11,7 @@ import numpy as np
 
 from cellstrata.arguments import AnyPath
 from cellstrata.drawing.contact_sheet import Contact, draw_contact, save_contact_sheet
-from cellstrata.errors import CellstrataError, cause_of
+from cellstrata.errors import CellstrataError, bug_message
 from cellstrata.formats.slide_inputs import listed_slides
 from cellstrata.formats.slide_list import Listed
 from cellstrata.geometry import Array
@@ -110,11 +110,7 @@ def _each(
         except CellstrataError as error:
             yield _Seen(Inspection(slide.path, error=str(error)))
         except Exception as error:
-            cause = f"{type(error).__name__}: {cause_of(error)}"
-            message = (
-                f"{slide.path} failed because of a bug in cellstrata ({cause}); please report it."
-            )
-            yield _Seen(Inspection(slide.path, error=message))
+            yield _Seen(Inspection(slide.path, error=bug_message(slide.path, error)))
 
 
 def _contacts(seen: list[_Seen]) -> Iterator[Contact]:
