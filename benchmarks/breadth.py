@@ -37,7 +37,7 @@ class Case:
         return values[y, x]
 
 
-def cases(data: Path, name: str, split: str, model: object) -> Iterator[Case]:
+def cases(data: Path, name: str, split: str, **options: object) -> Iterator[Case]:
     """The validation split is what the recipe holds out of the training split."""
     stated = next(d for d in tomllib.loads(RECIPE.read_text())["datasets"] if d["name"] == name)
     recipe = DatasetRecipe.model_validate(stated)
@@ -47,7 +47,7 @@ def cases(data: Path, name: str, split: str, model: object) -> Iterator[Case]:
         if not is_held_out or matches(image.stem, recipe.exclude):
             mpp = SQUAMOUS_TEST_MPP.get(image.stem) or recipe.mpp_for(image.stem)
             (labels,) = (folder / "labels").glob(f"{image.stem}.*")
-            yield Case(image, labels, mpp, cellstrata.segment(image, mpp=mpp, model=model).objects)
+            yield Case(image, labels, mpp, cellstrata.segment(image, mpp=mpp, **options).objects)
 
 
 def marked_points(cases: Iterator[Case]) -> dict[str, float]:
@@ -108,21 +108,23 @@ MEASURES = {
 }
 
 
-def figures(
-    data: Path, name: str, split: str = "test", model: object = "nuclei"
-) -> dict[str, float]:
+def figures(data: Path, name: str, split: str = "test", **options: object) -> dict[str, float]:
     """Shares are pooled over the images. A set without a test split gives its held-out images."""
-    return MEASURES[name](cases(data, name, split, model))
+    return MEASURES[name](cases(data, name, split, **options))
 
 
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--model", default="nuclei")
+    arguments.add_argument("--accurate", action="store_true")
     arguments.add_argument("--split", choices=["test", "validation"], default="test")
     arguments.add_argument("--sets", nargs="+", choices=MEASURES, default=list(MEASURES))
     options = arguments.parse_args()
     for name in options.sets:
-        print(f"{name}: {listed(figures(options.data, name, options.split, options.model))}")
+        found = figures(
+            options.data, name, options.split, model=options.model, accurate=options.accurate
+        )
+        print(f"{name}: {listed(found)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -202,7 +202,7 @@ def cost(data: Path, _: str, most: int) -> None:
     segmenter.check_slide = timed(doubts.check_slide)
     # On this thread, so that its time is counted.
     finding = timed(find_artefacts)
-    segmenter.find_artefacts = lambda *arguments: finding(*arguments[:3])
+    segmenter.find_artefacts = lambda *arguments: finding(*arguments[:3], map, arguments[4])
     tiles = cut_tiles(data, most)
     side = math.isqrt(len(tiles))
     whole = np.vstack([np.hstack(tiles[row * side :][:side]) for row in range(side)])

@@ -237,7 +237,7 @@ def test_the_detector_drops_small_finds_and_splits_a_crowded_window(monkeypatch)
 
 
 @pytest.mark.parametrize(
-    ("name", "every", "dsc", "fnro"), [("isbi2014", 7, 0.92, 0.07), ("isbi2015", 3, 0.89, 0.15)]
+    ("name", "every", "dsc", "fnro"), [("isbi2014", 3, 0.93, 0.08), ("isbi2015", 3, 0.89, 0.15)]
 )
 def test_the_shipped_model_on_a_part_of_the_test_splits(name, every, dsc, fnro, data, tmp_path):
     split, out = tmp_path / "split", tmp_path / "out"
@@ -310,3 +310,13 @@ def test_coco_keeps_a_hole(tmp_path):
         format="coco",
     )
     assert cellstrata.load(tmp_path / "a.json").objects.geometry[0].equals(ring)
+
+
+def test_a_lone_cell_with_a_large_nucleus_is_no_bare_nucleus(data):
+    objects = cellstrata.segment(
+        data / "cric/train/images/300.jpg", model="cytology", mpp=0.35
+    ).objects
+    assert sorted(objects["kind"][objects.intersects(shapely.Point(140, 462))]) == [
+        "cell",
+        "nucleus",
+    ]

@@ -103,6 +103,6 @@ def test_the_shipped_model_finds_and_ranks_high_grade_cells_in_colour(data):
         _, rows = shapely.STRtree(nuclei.geometry).query_nearest(
             points, 2 / 0.35, all_matches=False
         )
-        assert len(rows) >= 0.7 * len(points)
+        assert len(rows) >= 0.85 * len(points)
         suspicions[name] = 1 - nuclei["p_normal"].iloc[rows]
     assert suspicions["093"].median() > suspicions["014"].quantile(0.9)

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 import torch
-from helpers import batches_of, run_here
+from helpers import COMMAND, batches_of, run_here
 from PIL import Image
 from safetensors.torch import load_file
 from training_sets import from_nuclei
@@ -102,6 +102,12 @@ def test_a_killed_script_goes_on_as_a_command_within_its_minutes(recipe, tmp_pat
     done = run_here("train", recipe(), "-o", tmp_path / "model", "--minutes", "0.05")
     assert "Resuming from step 3" in done.stderr.splitlines()
     assert json.loads((tmp_path / "model/training/recipe.json").read_text())["finished"]
+
+
+def test_the_command_says_no_more_after_its_last_line(recipe, tmp_path):
+    command = [COMMAND, "train", recipe(steps=1), "-o", tmp_path / "model"]
+    said = subprocess.check_output(command, stderr=subprocess.STDOUT, text=True)
+    assert said.splitlines()[-1].startswith("The model is in")
 
 
 def test_a_step_in_mixed_precision_moves_every_weight(recipe, monkeypatch):

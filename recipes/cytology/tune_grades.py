@@ -17,7 +17,7 @@ def main() -> None:
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("data", type=Path)
     arguments.add_argument("work", type=Path)
-    arguments.add_argument("--steps", type=int, default=400)
+    arguments.add_argument("--steps", type=int, default=1500)
     options = arguments.parse_args()
     nuclei, network = Nuclei(options.data, options.work), on_device(Grader("student", True))
     losses = partial(teacher_losses, network, nuclei, nuclei.steps(TEACHER_MIX), BATCH)

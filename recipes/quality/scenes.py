@@ -22,9 +22,10 @@ def _colours(*rows: tuple[float, float, float]) -> Tensor:
 
 BLUE_INKS = (20, 50, 170), (30, 90, 200), (20, 30, 100), (20, 130, 190)
 GREEN_INKS = (20, 130, 70), (20, 110, 110), (50, 160, 60), (15, 80, 45)
-INKS = _colours(*BLUE_INKS, *GREEN_INKS, (15, 15, 18), (35, 35, 40), (25, 25, 25), (200, 30, 35))
+RED_INKS = (200, 30, 35), (220, 45, 70), (165, 20, 30)
+INKS = _colours(*BLUE_INKS, *GREEN_INKS, *RED_INKS, (15, 15, 18), (35, 35, 40), (25, 25, 25))
 # Blood, and pools of colloid or serum. Then DAB and melanin.
-POOLS = _colours((0.25, 1.5, 1.2), (0.35, 1.8, 1.3), (0.15, 1.0, 0.7), (0.1, 0.6, 0.25))
+POOLS = _colours((0.15, 1.2, 0.8), (0.3, 1.3, 1.0), (0.15, 1.0, 0.7), (0.1, 0.6, 0.25))
 BROWNS = _colours((0.45, 0.75, 1.0), (0.35, 0.73, 1.0), (0.6, 0.85, 1.0))
 
 
@@ -89,7 +90,7 @@ def _with_pool(density: Tensor, mpp: Tensor, stains: Tensor) -> Tensor:
     count, side, patches = len(density), density.shape[-1], clouds(density, 20)
     pool = _one_of(POOLS, count) * uniform(count, 0.6, 1.3) * uniform(count, 0.85, 1.15, 3)
     texture = (
-        log_uniform(count, 0.04, 0.4) * _grains(density, mpp) + uniform(count, 0, 0.1) * patches
+        log_uniform(count, 0.06, 0.4) * _grains(density, mpp) + uniform(count, 0, 0.1) * patches
     )
     where = inside(shape(density, side / 30, side / 2, 6) + 2 * patches) * (stains == HE)
     return density.lerp(pool * (1 + texture).clamp(min=0), where)

@@ -1,12 +1,12 @@
 """Train the networks of one task of `cellstrata.quality`.
 
-The shipped ones were made on one core of a CPU, as below. This script has not been run on a GPU.
+The shipped ones had as many steps as below, on one core of a CPU, in two or three runs that went on
+from each other with --start. This script has not been run on a GPU.
 
     export PYTHONPATH=recipes/distilling
-    python recipes/quality/train.py focus runs/quality --seconds 150      # 470 steps
-    python recipes/quality/train.py artefacts runs/quality --seconds 450  # 1,630 steps
-    python recipes/quality/train.py estimator runs/quality --seconds 480  # 970 steps
-    python recipes/quality/refit.py runs/quality
+    python recipes/quality/train.py focus runs/quality --seconds 700       # 2,000 steps
+    python recipes/quality/train.py artefacts runs/quality --seconds 3000  # 13,400 steps
+    python recipes/quality/train.py estimator runs/quality --seconds 2200  # 4,800 steps
     python recipes/quality/ship.py runs/quality
 """
 

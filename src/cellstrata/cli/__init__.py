@@ -71,11 +71,17 @@ def _options(
     context.with_resource(as_command())
 
 
+def _skip_last_collection() -> None:
+    """It only delays the exit. But without it, PyTorch's compiler prints pages about leaks."""
+    if "torch" not in sys.modules:
+        gc.freeze()
+
+
 def main() -> None:
     prepare_process()
     # A pipe on Windows has a local encoding, which may lack µ or the letters of a name.
     cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     warnings.showwarning = lambda message, *_, **__: show_line(str(message))
     try:
         app()

@@ -1,15 +1,16 @@
 """Pen, folds, bubbles, coverslip edges and dust, which a network finds in the thumbnail."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 import cv2
 import numpy as np
 import shapely
 
-from cellstrata.geometry import Array, Box, polygonal
+from cellstrata.geometry import Array, Box, covered_mask, polygonal, scale_and_shift
 from cellstrata.quality.networks import run_network, softmax
 from cellstrata.slides.background import square
-from cellstrata.slides.colour import is_grey
+from cellstrata.slides.colour import GLASS, is_grey
 from cellstrata.slides.reasons import BUBBLE, COVERSLIP_EDGE, DUST, FOLD, PEN, Artefacts
 from cellstrata.slides.thumbnail import Thumbnail
 
@@ -22,7 +23,7 @@ TILE, MARGIN = 1024, 96
 # A patch ends where an artefact is as likely as not. It counts if it is all but sure over enough
 # of its area, since a patch that is missed costs less than good tissue that is lost.
 LIKELY = 0.5
-SURE = dict.fromkeys(REASONS, 0.95) | {PEN: 0.75}
+SURE = dict.fromkeys(REASONS, 0.95) | {PEN: 0.8}
 MIN_SURE_UM2, MIN_SURE_CELLS, MIN_SURE_SHARE = 600, 4, 0.25
 # The tissue mask has a rim around a mark on bare glass. It is no wider than this.
 COLLAR_UM = 24
@@ -33,13 +34,14 @@ def find_artefacts(
     tissue: shapely.Geometry,
     is_smear: bool,
     map_: Callable[..., Iterable[Array]] = map,
+    frame: shapely.Geometry | None = None,
 ) -> dict[str, shapely.Geometry]:
     """The parts of `tissue` that cannot be analysed. A smear has clumps of cells, and no folds."""
     # Without colour, dark tissue passes for black ink.
     if tissue.is_empty or is_grey(thumbnail.pixels[::7, ::7]):
         return {}
     small = thumbnail.at(FINEST_MPP) if thumbnail.mpp < FINEST_MPP else thumbnail
-    chances = _chances(small, tissue, map_)
+    chances = _chances(_unframed(small, frame) if frame else small, tissue, map_)
     if is_smear:
         chances[REASONS.index(FOLD)] = 0
     if not chances.any():
@@ -52,6 +54,16 @@ def find_artefacts(
     }
     collar = max(COLLAR_UM / small.mpp, STRIDE) * small.scale[0]
     return _with_collars(found, tissue, collar)
+
+
+def _unframed(small: Thumbnail, frame: shapely.Geometry) -> Thumbnail:
+    """With glass in place of the dark frame, which would pass for ink on the tissue beside it."""
+    outline = scale_and_shift(
+        frame, np.divide(1, small.scale), np.negative(small.origin) / small.scale
+    )
+    pixels = small.pixels.copy()
+    pixels[covered_mask(outline.buffer(1), *pixels.shape[1::-1])] = GLASS
+    return replace(small, pixels=pixels)
 
 
 def _chances(

@@ -14,11 +14,11 @@ from cellstrata.slides.view import View
 MPP, STRIDE = 1.0, 8
 BLURS_UM = (0.6, 0.8, 1.0, 1.3, 1.7, 2.5)
 """The network gives the logit of a blur with a greater standard deviation than each of these."""
-TOO_BLURRED = BLURS_UM.index(1.0)
-"""At that blur, a quarter of the nuclei are missed."""
+TOO_BLURRED = BLURS_UM.index(0.8)
+"""The network is sure of that only from about 1 µm, where a quarter of the nuclei are missed."""
 # A place counts where its blur is likely, near a square in which it is all but sure on average.
 # By the square's side in cells: a small one may hold only a smooth band of sharp tissue.
-SURE_LOGITS, REACH_CELLS = {3: 3.0, 5: 2.0}, 11
+SURE_LOGITS, REACH_CELLS = {3: 3.5, 5: 2.5}, 11
 SAMPLES, SAMPLE_SIDE = 32, 192
 
 

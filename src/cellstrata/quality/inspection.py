@@ -63,7 +63,7 @@ def inspect_survey(
     areas, sound_area, seconds = {}, tissue.area, None
     if has_scale:
         is_smear = "cell" in loaded.card.classes_by_role
-        artefacts = find_artefacts(survey.thumbnail, tissue, is_smear)
+        artefacts = find_artefacts(survey.thumbnail, tissue, is_smear, frame=frame)
         clear = without(tissue, artefacts)
         blurred, share = sample_blur(slide, clear)
         areas = {OUT_OF_FOCUS: share * clear.area} | {r: a.area for r, a in artefacts.items()}

@@ -161,7 +161,7 @@ class Segmenter:
             glass = find_glass(thumbnail)
         with stopwatch.stage("quality"):
             is_smear = "cell" in self.model.card.classes_by_role
-            artefacts = find_artefacts(thumbnail, coverage, is_smear, subject.workers.map)
+            artefacts = find_artefacts(thumbnail, coverage, is_smear, subject.workers.map, frame)
             if not self.keep_artefacts:
                 coverage = without(coverage, artefacts)
             if frame and (frame := frame if subject.roi is None else frame & subject.roi).area:
