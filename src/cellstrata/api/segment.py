@@ -78,7 +78,7 @@ def segment(
         block_size: the side of a block, in the model's pixels.
         device: cpu, cuda, mps, or auto for a GPU if PyTorch sees one.
         scheduler: the address of a Dask scheduler whose workers take the blocks.
-        accurate: average four views of the image (test-time augmentation).
+        accurate: average three views of the image (test-time augmentation).
             It takes several times as long.
         keep_artefacts: analyse what is out of focus or under pen, folds and the like too. By
             default it is left out of the analysed area.

@@ -17,8 +17,8 @@ FLOW_GAIN = 7
 FINER = 1.5
 """An accurate run reads the slide this many times finer than the model's pixel size."""
 FINE_STRIDE = 48  # whole strides at both scales
-# How far each view is reduced, and the axes that it mirrors. Together they mirror every way.
-VIEWS = ((1, ()), (1, (0, 1)), (FINER, (0,)), (FINER, (1,)))
+# How far each view is reduced, and the axes that it mirrors.
+VIEWS = ((1, (0,)), (1, (1,)), (FINER, ()))
 
 
 class Outputs(NamedTuple):
@@ -47,7 +47,7 @@ def averaged_outputs(network: Network, fine_network: Network, fine_pixels: Array
     """Types come from the model's own scale alone: a nucleus's size tells much of its type."""
     pixels = padded_batch(fine_pixels, FINE_STRIDE)[0]
     height, width = pixels.shape[:2]
-    mean, type_logits = np.zeros((height, width, 4), np.float32), []
+    mean = np.zeros((height, width, 4), np.float32)
     for reduction, axes in VIEWS:
         view = cv2.resize(pixels, None, None, 1 / reduction, 1 / reduction, cv2.INTER_AREA)
         maps, types = outputs_of(fine_network if reduction == 1 else network, np.flip(view, axes))
@@ -56,6 +56,6 @@ def averaged_outputs(network: Network, fine_network: Network, fine_pixels: Array
             maps[..., FLOW + 1 - axis] *= -1
         cv2.scaleAdd(cv2.resize(maps, (width, height)), 1 / len(VIEWS), mean, mean)
         if reduction == FINER:
-            type_logits.append(np.flip(types, tuple(axis + 1 for axis in axes)))
+            type_logits = types
     size = width // TYPE_STRIDE, height // TYPE_STRIDE
-    return Outputs(mean, np.stack([cv2.resize(each, size) for each in np.mean(type_logits, 0)]))
+    return Outputs(mean, np.stack([cv2.resize(each, size) for each in type_logits]))
