@@ -35,9 +35,9 @@ def test_the_shipped_weights_are_those_of_the_shipped_network(network, micrograp
         return np.sort([np.abs(each.astype(int)).sum() for each in stored if each.ndim == 4])
 
     save_network(network, [{"pixels": micrograph[None, :96, :160].copy()}], tmp_path)
-    # Rounded kernels do not depend on the samples. Their sums allow for another PyTorch's ties.
+    # Rounded kernels do not depend on the samples. Their sums allow for the weights' 16 bits.
     assert len(kernels(tmp_path)) > 30
-    assert kernels(tmp_path) == pytest.approx(kernels(NUCLEI), abs=5)
+    assert kernels(tmp_path) == pytest.approx(kernels(NUCLEI), rel=3e-4, abs=5)
 
 
 @pytest.mark.parametrize(

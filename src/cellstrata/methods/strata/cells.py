@@ -18,8 +18,8 @@ from cellstrata.methods.prompts import SIDE, Prompter, expected_dice, squares
 from cellstrata.segmentation import stacked
 
 FIRST_SIDE_UM = 150
-# There a small cell with a large nucleus can pass for a bare nucleus, which so gets a closer look.
-# That also makes cells of mucus, but is less sure of those.
+# A small cell can pass for a bare nucleus there, so a bare one gets a closer look. That look also
+# makes cells of mucus, but is less sure of those.
 CLOSER_SIDE_UM, MIN_CLOSER_SCORE = 75, 0.9
 SIDE_RANGE_UM = (24, 900)
 ROOM = 1.5
@@ -95,11 +95,9 @@ def _outlined(
     boxes = squares(points, np.full(len(near), FIRST_SIDE_UM / mpp))
     levels = _levels(prompter, near, boxes, 1)
     if (seems_bare := ~(levels > 0).any(axis=(1, 2))).any():
-        closer = squares(points[seems_bare], np.full(seems_bare.sum(), CLOSER_SIDE_UM / mpp))
-        boxes[seems_bare], levels[seems_bare] = (
-            closer,
-            _levels(prompter, near[seems_bare], closer, 1),
-        )
+        sides = np.full(seems_bare.sum(), CLOSER_SIDE_UM / mpp)
+        boxes[seems_bare] = squares(points[seems_bare], sides)
+        levels[seems_bare] = _levels(prompter, near[seems_bare], boxes[seems_bare], 1)
     unsettled = np.flatnonzero((levels > 0).any(axis=(1, 2)))
     for fit in range(MAX_FITS):
         found = np.array(
