@@ -15,7 +15,7 @@ MPP, STRIDE = 1.0, 8
 BLURS_UM = (0.6, 0.8, 1.0, 1.3, 1.7, 2.5)
 """The network gives the logit of a blur with a greater standard deviation than each of these."""
 TOO_BLURRED = BLURS_UM.index(0.8)
-"""The network is sure of that only from about 1 µm, where a quarter of the nuclei are missed."""
+"""At 1 µm a quarter of the nuclei are missed, but the network is seldom sure below 1.5 µm."""
 # A place counts where its blur is likely, near a square in which it is all but sure on average.
 # By the square's side in cells: a small one may hold only a smooth band of sharp tissue.
 SURE_LOGITS, REACH_CELLS = {3: 3.5, 5: 2.5}, 11

@@ -17,8 +17,9 @@ FLOW_GAIN = 7
 FINER = 1.5
 """An accurate run reads the slide this many times finer than the model's pixel size."""
 FINE_STRIDE = 48  # whole strides at both scales
-# How far each view is reduced, and the axes that it mirrors.
-VIEWS = ((1, (0,)), (1, (1,)), (FINER, ()))
+# A fine view is mirrored along each of these. One more view has the model's own scale.
+MIRRORED_AXES = (0, 1)
+VIEW_SHARE = 1 / (len(MIRRORED_AXES) + 1)
 
 
 class Outputs(NamedTuple):
@@ -48,14 +49,12 @@ def averaged_outputs(network: Network, fine_network: Network, fine_pixels: Array
     pixels = padded_batch(fine_pixels, FINE_STRIDE)[0]
     height, width = pixels.shape[:2]
     mean = np.zeros((height, width, 4), np.float32)
-    for reduction, axes in VIEWS:
-        view = cv2.resize(pixels, None, None, 1 / reduction, 1 / reduction, cv2.INTER_AREA)
-        maps, types = outputs_of(fine_network if reduction == 1 else network, np.flip(view, axes))
-        for axis in axes:
-            maps = cv2.flip(maps, axis)
-            maps[..., FLOW + 1 - axis] *= -1
-        cv2.scaleAdd(cv2.resize(maps, (width, height)), 1 / len(VIEWS), mean, mean)
-        if reduction == FINER:
-            type_logits = types
+    for axis in MIRRORED_AXES:
+        maps = cv2.flip(outputs_of(fine_network, np.flip(pixels, axis)).maps, axis)
+        maps[..., FLOW + 1 - axis] *= -1
+        cv2.scaleAdd(maps, VIEW_SHARE, mean, mean)
+    reduced = cv2.resize(pixels, None, None, 1 / FINER, 1 / FINER, cv2.INTER_AREA)
+    maps, type_logits = outputs_of(network, reduced)
+    cv2.scaleAdd(cv2.resize(maps, (width, height)), VIEW_SHARE, mean, mean)
     size = width // TYPE_STRIDE, height // TYPE_STRIDE
     return Outputs(mean, np.stack([cv2.resize(each, size) for each in type_logits]))

@@ -8,7 +8,7 @@ from cellstrata.geometry import Array, centres
 from cellstrata.methods.decoder import PROBABILITY, DecodingSettings, Setup
 from cellstrata.methods.strata.staging import Findings, Stage
 
-# The network of the layers is right more often than it says, so its logits count this many times.
+# Layers' logits count this many times, or a faint chance of epithelium would undo stroma's bias.
 SHARPNESS = 3
 
 
